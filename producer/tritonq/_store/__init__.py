@@ -1,0 +1,1 @@
+"""The job store: every state change is one Lua script, behind one typed function."""
