@@ -36,9 +36,7 @@ def install_once(name: str, contents: Sequence[str], fill: Callable[[Path], None
             if not marker.exists():
                 say(f"Installing {name} into {folder} (once) ...")
                 began = time.monotonic()
-                shutil.rmtree(folder, ignore_errors=True)
-                folder.mkdir()
-                fill(folder)
+                _fill_afresh(folder, fill)
                 marker.touch()
                 say(f"Installed {name} in {time.monotonic() - began:.0f} s.")
     except OSError as error:
@@ -47,6 +45,16 @@ def install_once(name: str, contents: Sequence[str], fill: Callable[[Path], None
             "Set TRITONQ_STACK_CACHE_DIR to a writable folder with 1 GB free"
         ) from None
     return folder
+
+
+def _fill_afresh(folder: Path, fill: Callable[[Path], None]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        fill(folder)
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
 
 
 def say(progress: str) -> None:

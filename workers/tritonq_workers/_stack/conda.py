@@ -2,47 +2,38 @@
 
 from __future__ import annotations
 
-import asyncio
+import re
+import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from pathlib import Path
 
+from tritonq_workers._stack import conda_installer
 from tritonq_workers._stack.cache import install_once
+from tritonq_workers._stack.child import Child
 from tritonq_workers._stack.errors import StackError
 from tritonq_workers._stack.settings import StackSettings
+
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@|(?<=/t/)[^/\s]+")
 
 
 def conda_prefix(name: str, *specs: str) -> Path:
     """A folder whose `bin` holds the packages that `specs` name."""
-
-    def fill(prefix: Path) -> None:
-        # The caller's thread may run an event loop already.
-        with ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, _install(specs, prefix)).result()
-
-    return install_once(name, specs, fill)
+    return install_once(name, specs, lambda prefix: _install(specs, prefix))
 
 
-async def _install(specs: tuple[str, ...], prefix: Path) -> None:
-    try:
-        import rattler  # Slow to import, and needed only once.
-    except ModuleNotFoundError:
-        raise StackError("the local stack needs the [all] extra: install tritonq[all]") from None
-
+def _install(specs: tuple[str, ...], prefix: Path) -> None:
+    if find_spec("rattler") is None:
+        raise StackError("the local stack needs the [all] extra: install tritonq again as tritonq[all]")
     settings = StackSettings.load()
-    downloads = settings.cache_dir / "downloads"
-    bars = sys.stderr.isatty()
-    try:
-        records = await rattler.solve(
-            [settings.conda_channel],
-            specs,
-            gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=bars),
-            virtual_packages=rattler.VirtualPackage.detect(),
-        )
-        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=bars)
-    except Exception as error:  # rattler's errors share no base class.
+    script = [sys.executable, "-P", conda_installer.__file__]
+    arguments = [settings.conda_channel, str(settings.cache_dir / "downloads"), str(prefix), *specs]
+    with Child([*script, *arguments], {}, stdout=subprocess.PIPE, stderr=None) as installer:
+        printed, _ = installer.process.communicate()
+    if installer.process.returncode:
+        cause = _LOGIN_IN_URL.sub("***", printed.decode(errors="replace").strip())
         raise StackError(
-            f"cannot download {', '.join(specs)} from conda-forge: {str(error).strip()}\n"
-            "Check the network and HTTPS_PROXY, name a mirror in TRITONQ_STACK_CONDA_CHANNEL, "
+            f"cannot download {', '.join(specs)}: {cause}\n"
+            "Check the network and HTTPS_PROXY, name a mirror of conda-forge in TRITONQ_STACK_CONDA_CHANNEL, "
             "or put redis-server and tritonserver on PATH"
-        ) from None
+        )

@@ -1,11 +1,9 @@
-"""One program of the stack: in a process group of its own, logging to a file, never outliving us."""
+"""One program of the stack, which logs to a file and is awaited until it is ready."""
 
 from __future__ import annotations
 
-import os
 import signal
 import subprocess
-import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,13 +11,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from tritonq_workers._stack import guard
+from tritonq_workers._stack.child import Child
 from tritonq_workers._stack.errors import StackError
 from tritonq_workers._stack.ports import why_taken
 from tritonq_workers._stack.settings import StackSettings
-
-# The child names itself to its guard before it becomes the program, so it is never unguarded.
-_TELL_GUARD = ["/bin/sh", "-c", 'echo $$ >&0 && exec "$@" </dev/null', "sh"]
 
 
 class Process(ABC):
@@ -35,8 +30,7 @@ class Process(ABC):
         self.log = log.absolute()
         self._listens = listens
         self._log_start = 0
-        self._child: subprocess.Popen[bytes] | None = None
-        self._guard: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
 
     @abstractmethod
     def _command(self) -> tuple[Sequence[str], Mapping[str, str]]:
@@ -54,11 +48,11 @@ class Process(ABC):
         """The program's process id, which is also its group's."""
         if self._child is None:
             raise StackError(f"{self.title} has not been started")
-        return self._child.pid
+        return self._child.process.pid
 
     @property
     def running(self) -> bool:
-        return self._child is not None and self._child.poll() is None
+        return self._child is not None and self._child.process.poll() is None
 
     def start(self) -> Self:
         self.launch()
@@ -73,23 +67,9 @@ class Process(ABC):
         self.check_ports()
         command, env = self._command()
         self.log.parent.mkdir(parents=True, exist_ok=True)
-        self._guard = subprocess.Popen(
-            [sys.executable, "-IS", guard.__file__, str(os.getpid()), *filter(None, [self.leftovers])],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            self._child = subprocess.Popen(
-                [*_TELL_GUARD, *command],
-                env={**os.environ, **env},
-                stdin=self._guard.stdin,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+            self._child = Child(command, env, stdout=log, leftovers=self.leftovers)
 
     def check_ports(self) -> None:
         for host, port in self._listens:
@@ -115,7 +95,7 @@ class Process(ABC):
 
     def failure(self, what: str) -> StackError:
         """An error that quotes the cause from the log."""
-        code = self._child.poll() if self._child else None
+        code = self._child.process.poll() if self._child else None
         end = "" if code is None else f" (signal {-code})" if code < 0 else f" (exit code {code})"
         lines = self._cause([line for line in self._logged().splitlines() if line.strip()])
         quoted = "".join(f"\n  {line}" for line in lines)
@@ -124,7 +104,7 @@ class Process(ABC):
     def signal(self, sig: int) -> None:
         """Signal the program alone. `os.killpg(process.pid, sig)` reaches its children too."""
         if self._child is not None:
-            self._child.send_signal(sig)
+            self._child.process.send_signal(sig)
 
     def stop(self) -> None:
         """SIGTERM, and `kill` for whatever is left after the grace period."""
@@ -133,20 +113,14 @@ class Process(ABC):
                 self.signal(signal.SIGTERM)
                 self.signal(signal.SIGCONT)
                 with suppress(subprocess.TimeoutExpired):
-                    self._child.wait(self.grace)
+                    self._child.process.wait(self.grace)
         finally:
             self.kill()
 
     def kill(self) -> None:
         """SIGKILL the whole group."""
-        if self._guard is None:
-            return
         if self._child is not None:
-            guard.clear_away(self._child.pid, self.leftovers)
-            self._child.wait()
-        with self._guard as dismissed:
-            dismissed.kill()
-        self._guard = None
+            self._child.kill()
 
     def _logged(self) -> str:
         """What the program has written since it last started."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tritonq_workers._stack.cache import install_once, say
+from tritonq_workers._stack.child import Child
 from tritonq_workers._stack.conda import conda_prefix
 from tritonq_workers._stack.errors import StackError
 
@@ -74,19 +75,17 @@ def _make_venv(python: Path, packages: Sequence[str], folder: Path) -> None:
 
 
 def _pip(python: Path, what: str, *arguments: str) -> None:
+    command: list[str | Path] = [python / "bin" / "python", "-I", "-m", "pip", "--no-input", *arguments]
+    env = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0", "PYTHONPATH": ""}
     lines = []
-    with subprocess.Popen(
-        [python / "bin" / "python", "-I", "-m", "pip", "--no-input", *arguments],
-        env=os.environ | {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_USER": "0", "PYTHONPATH": ""},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as pip:
-        for line in map(str.strip, pip.stdout or ()):
+    with Child(command, env, stdout=subprocess.PIPE) as pip:
+        for printed in pip.process.stdout or ():
+            line = printed.decode(errors="replace").strip()
             lines.append(line)
             if line.startswith(("Downloading", "Using cached")) and ".metadata" not in line:
                 say(f"  {line}")
-    if pip.returncode:
+        pip.process.wait()
+    if pip.process.returncode:
         cause = "\n  ".join(list(filter(None, lines))[-8:])
         raise StackError(
             f"pip cannot install {what}:\n  {cause}\n"

@@ -1,0 +1,49 @@
+# Every target sets .venv up first. All they need is Python 3.11 or newer, and make.
+PYTHON ?= python3
+JOBS ?= 2
+ARGS ?=
+
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: test demo lint format chaos bench check-install constraints
+
+test: $(READY)
+	$(BIN)/python -m pytest --numprocesses=$(JOBS) --dist=loadfile $(ARGS)
+
+demo: $(READY)
+	$(BIN)/tritonq demo $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+chaos: $(READY)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Installs a wheel and a git URL with [all] into empty environments, and runs the demo from each.
+check-install: $(READY)
+	$(BIN)/python -m pytest -o python_functions='check_*' --timeout=900 tests/acceptance/test_install.py $(ARGS)
+
+# Pins the newest releases that work together.
+constraints:
+	$(PYTHON) -m venv --clear build/constraints
+	build/constraints/bin/python -m pip install --quiet -e '.[all]' -r requirements-dev.txt
+	echo '# The releases that the Makefile and the Dockerfile install. `make constraints` renews them.' >constraints.txt
+	build/constraints/bin/python -m pip list --format=freeze \
+		--exclude tritonq --exclude pip --exclude setuptools >>constraints.txt
+
+$(READY): pyproject.toml requirements-dev.txt constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or newer is needed: run make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[all]' -r requirements-dev.txt
+	touch $@

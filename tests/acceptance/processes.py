@@ -1,0 +1,35 @@
+"""Watching the real processes that a command starts."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+TRITONQ = [sys.executable, "-m", "tritonq"]
+
+
+def until(condition, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s"
+        time.sleep(0.05)
+    return value
+
+
+def processes_with(mark):
+    """The command lines, by id, of the live processes that were started with these variables."""
+    wanted = {f"{name}={value}".encode() for name, value in mark.items()}
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if wanted <= set((process / "environ").read_bytes().split(b"\0")):
+                found[int(process.name)] = (process / "cmdline").read_bytes().decode().replace("\0", " ")
+    return found
+
+
+def env_with(**variables):
+    """Our variables without any deployment's settings, and then these."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith("TRITONQ_") or "_STACK_" in k}
+    return kept | {name: str(value) for name, value in variables.items()}

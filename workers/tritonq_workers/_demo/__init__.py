@@ -1,0 +1,1 @@
+"""The demo's parts: a real embedding model, and real text to embed."""
