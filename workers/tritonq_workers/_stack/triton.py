@@ -14,7 +14,8 @@ from tritonq_workers._stack.process import Process
 from tritonq_workers._stack.settings import StackSettings, on_path
 from tritonq_workers._stack.triton_wheel import install_triton
 
-_LOGGED_ERROR = re.compile(r'E\d{4} \S+ \d+ \S+\] "?(.*?)"?')
+# A line of level E from Triton, or from the library that parses config.pbtxt.
+_LOGGED_ERROR = re.compile(r'(?:E\d{4} \S+ \d+ \S+|\[libprotobuf ERROR \S+)\] "?(.*?)"?')
 _REMEDIES = {
     "No module named": "List the models' packages in requirements.txt, at the top of the model repository.",
     "backend library": "NVIDIA's wheel has only the Python backend: put a full tritonserver on PATH.",
@@ -79,7 +80,9 @@ class TritonServer(Process):
 
     def _cause(self, lines: list[str]) -> list[str]:
         errors = [match[1] for line in lines if (match := _LOGGED_ERROR.fullmatch(line))]
-        errors = [error for error in errors if "cuda" not in error.lower()] or errors
+        # With no GPU, every start logs this harmless error.
+        errors = [error for error in errors if "CudaDriverHelper" not in error]
         text = "\n".join(errors[-5:]).replace("\\n", "\n").replace('\\"', '"')
-        remedies = [remedy for sign, remedy in _REMEDIES.items() if sign in text]
-        return [*filter(None, text.splitlines()), *remedies] or super()._cause(lines)
+        told = [line for line in text.splitlines() if line and "<frozen importlib" not in line]
+        told += [remedy for sign, remedy in _REMEDIES.items() if sign in text]
+        return told or super()._cause(lines)
