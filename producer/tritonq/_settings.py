@@ -104,7 +104,9 @@ def _read_file() -> dict[str, Any]:
     try:
         file = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InvalidSettings(f"TRITONQ_CONFIG names {path}, which cannot be read: {error.strerror}") from None
+        raise InvalidSettings(
+            f"TRITONQ_CONFIG names {path}, which cannot be read: {error.strerror}"
+        ) from None
     except UnicodeDecodeError:
         raise InvalidSettings(f"{path} (TRITONQ_CONFIG) is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:

@@ -1,0 +1,3 @@
+from tritonq._cli import main
+
+main()

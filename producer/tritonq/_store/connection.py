@@ -1,0 +1,197 @@
+"""Talking to Redis: a bounded pool, patience through outages, and the translation of its errors."""
+
+from __future__ import annotations
+
+import logging
+import queue
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import redis
+from redis import exceptions
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from tritonq._errors import QueueFull, StoreUnavailable
+from tritonq._per_process import PerProcess
+from tritonq._settings import Settings
+from tritonq._store.address import RedisAddress
+
+Command = Sequence[str | bytes | int | memoryview]
+
+_log = logging.getLogger("tritonq")
+_POOL_SIZE = 16
+_SOCKET_TIMEOUT = 5.0
+_FIRST_CONTACT_PATIENCE = 1.0
+_PRIMARY_RECHECK = 0.5
+_OLDEST_REDIS = 7
+_PASSING_REPLIES = ("BUSY ", "MASTERDOWN", "NOREPLICAS", "MISCONF", "READONLY", "UNBLOCKED")
+
+
+class Connection:
+    """Runs commands that are safe to run twice, and tries them again for `redis_patience` seconds."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.prefix = f"{settings.namespace}:"
+        self.address = settings.redis
+        self._patience = settings.redis_patience
+        self._pool = PerProcess(_empty_pool)
+        self._sentinel = PerProcess(lambda: _sentinel(self.address))
+        self._primary: tuple[str, int] | None = None
+        self._primary_checked_at = 0.0
+        self.ever_reached = False
+
+    def key(self, kind: str, name: str | None = None) -> str:
+        return self.prefix + kind if name is None else f"{self.prefix}{kind}:{name}"
+
+    def execute(self, *command: str | bytes | int | memoryview) -> Any:
+        return self.pipeline([command])[0]
+
+    def pipeline(self, commands: Sequence[Command], *, patience: float | None = None) -> list[Any]:
+        """The replies to commands sent together, on one connection."""
+        if patience is None:
+            # A server that never answered is more likely a typo than an outage.
+            patience = self._patience if self.ever_reached else min(self._patience, _FIRST_CONTACT_PATIENCE)
+        give_up_at, pause = time.monotonic() + patience, 0.0
+        while True:
+            try:
+                return self._send(commands)
+            except exceptions.NoScriptError:
+                raise
+            except exceptions.RedisError as error:
+                if not _will_pass(error) or (pause and time.monotonic() >= give_up_at):
+                    raise self._translate(error) from None
+            time.sleep(pause)
+            pause = min(0.25, 2 * pause or 0.02)
+
+    def transaction(self, commands: Sequence[Command]) -> list[Any]:
+        replies: list[Any] = self.pipeline([("MULTI",), *commands, ("EXEC",)])[-1]
+        return replies
+
+    def open(self) -> Any:
+        """A connection of the caller's own."""
+        address = self.address
+        options: dict[str, Any] = {
+            "db": address.db,
+            "username": address.username,
+            "password": address.password,
+            "protocol": 2,
+            "socket_timeout": _SOCKET_TIMEOUT,
+            "socket_read_size": 1 << 18,
+            "retry": Retry(NoBackoff(), 0),
+        }
+        if address.socket:
+            return redis.UnixDomainSocketConnection(address.socket, **options)  # type: ignore[abstract, no-untyped-call]
+        host, port = self.primary()
+        kind = redis.SSLConnection if address.tls else redis.Connection
+        return kind(host=host, port=port, socket_connect_timeout=2, **options, **address.tls or {})
+
+    def primary(self) -> tuple[str, int]:
+        """Where Redis is now. A planned failover leaves the old primary writable, so we keep asking."""
+        if self.address.service is None:
+            return self.address.hosts[0]
+        if self._primary is None or time.monotonic() - self._primary_checked_at > _PRIMARY_RECHECK:
+            self._primary_checked_at = time.monotonic()
+            try:
+                self._primary = self._sentinel.get().discover_master(self.address.service)
+            except exceptions.ConnectionError:
+                if self._primary is None:
+                    raise
+        return self._primary
+
+    def moved(self, link: Any) -> bool:
+        return self.address.service is not None and (link.host, link.port) != self.primary()
+
+    def close(self) -> None:
+        pool = self._pool.take()
+        while pool is not None and not pool.empty():
+            if link := pool.get():
+                link.disconnect()
+
+    def _send(self, commands: Sequence[Command]) -> list[Any]:
+        pool = self._pool.get()
+        link = pool.get()
+        try:
+            if link is None or self.moved(link):
+                link = self.open()
+            if not self.ever_reached:
+                self._inspect(link)
+            return _exchange(link, commands)
+        except BaseException:
+            # Replies may still be on their way, and the next caller must not read them as its own.
+            if link is not None:
+                link.disconnect()
+            link = None
+            raise
+        finally:
+            pool.put(link)
+
+    def _inspect(self, link: Any) -> None:
+        try:
+            text = b"".join(_exchange(link, [("INFO", "server"), ("INFO", "memory")])).decode()
+        except exceptions.NoPermissionError:
+            link.disconnect()
+            text = ""
+        info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+        version = info.get("redis_version")
+        if version and int(version.split(".")[0]) < _OLDEST_REDIS:
+            raise StoreUnavailable(f"Redis at {self.address} is version {version}: use Redis 7 or Valkey")
+        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+            _log.warning(
+                "Redis at %s evicts keys when it is full (maxmemory-policy %s), which loses jobs and "
+                "results: set maxmemory-policy noeviction",
+                self.address,
+                policy,
+            )
+        self.ever_reached = True
+
+    def _translate(self, error: exceptions.RedisError) -> Exception:
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return QueueFull("Redis is out of memory: try again later, or raise its maxmemory", retry_after=5)
+        if isinstance(error, exceptions.AuthenticationError):
+            problem = "refused the login: check the user name and password in TRITONQ_REDIS_URL"
+        elif isinstance(error, exceptions.NoPermissionError):
+            problem = f"refused a command ({error}): give the user the keys and channels {self.prefix}*"
+        elif _will_pass(error):
+            problem = f"cannot be reached ({error}): start it (`tritonq up`), or correct TRITONQ_REDIS_URL"
+        else:
+            problem = f"answered with an error: {error}"
+        return StoreUnavailable(f"Redis at {self.address} {problem}")
+
+
+def _empty_pool() -> queue.LifoQueue[Any]:
+    pool: queue.LifoQueue[Any] = queue.LifoQueue()
+    pool.queue.extend([None] * _POOL_SIZE)
+    return pool
+
+
+def _exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
+    link.send_packed_command(link.pack_commands(commands), check_health=False)
+    replies = [link.read_response() for _ in commands]
+    for reply in replies[-1] if commands[-1] == ("EXEC",) else ():
+        if isinstance(reply, exceptions.RedisError):
+            raise reply
+    return replies
+
+
+def _will_pass(error: exceptions.RedisError) -> bool:
+    if isinstance(error, exceptions.AuthenticationError):
+        return False
+    passing = (
+        exceptions.ConnectionError,
+        exceptions.TimeoutError,
+        exceptions.ReadOnlyError,
+        exceptions.MasterDownError,
+    )
+    return isinstance(error, passing) or str(error).startswith(_PASSING_REPLIES)
+
+
+def sentinel_options(address: RedisAddress) -> dict[str, Any]:
+    """How to talk to the Sentinels themselves."""
+    tls = {"ssl": True, **address.tls} if address.tls else {}
+    return {"socket_timeout": 1, "socket_connect_timeout": 1, **address.sentinel_login, **tls}
+
+
+def _sentinel(address: RedisAddress) -> Any:
+    return redis.Sentinel(address.hosts, sentinel_kwargs=sentinel_options(address))

@@ -1,0 +1,193 @@
+"""What a producer asks of the store."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tritonq._errors import (
+    IdempotencyConflict,
+    InvalidInput,
+    JobNotFound,
+    QueueFull,
+    StoreUnavailable,
+    TritonqError,
+    UnsupportedFormat,
+)
+from tritonq._settings import Settings
+from tritonq._store import blocks
+from tritonq._store.connection import Connection
+from tritonq._store.scripts import FORMAT, Script, present
+
+_RESERVE = Script("reserve", works_when_full=False)
+_SUBMIT = Script("submit", works_when_full=False)
+_READ, _LIST = Script("read"), Script("list")
+_CANCEL, _RETRY, _DELETE = Script("cancel"), Script("retry"), Script("delete")
+_REPLICA_WAIT_MS = 3000
+
+Record = dict[str, Any]
+"""A job as it is stored. `docs/stored-format.md` lists the fields."""
+
+
+@dataclass(slots=True)
+class Snapshot:
+    """A job at one moment, with a stretch of its output as [cursor before, cursor after, data]."""
+
+    record: Record
+    now_ms: int
+    detail: str | None
+    items: Sequence[Sequence[Any]] = ()
+
+    @property
+    def ended(self) -> bool:
+        return "finished_at" in self.record
+
+
+class JobStore:
+    def __init__(self, redis: Connection, settings: Settings) -> None:
+        self.redis = redis
+        self._replicas = settings.wait_for_replicas
+        self._limits = present(backlog_jobs=settings.max_backlog_jobs, store_bytes=settings.max_store_bytes)
+
+    def reserve(self, job: Record, *, priority: str, index: bytes) -> str | None:
+        """Opens an upload. Returns the id of the job that this one repeats, if there is one."""
+        reply = _RESERVE(
+            self.redis,
+            [index],
+            job=job,
+            priority=priority,
+            fields=job["fields"],
+            ttl_ms=blocks.UPLOAD_TTL_MS,
+            limits=self._limits,
+        )
+        answer = json.loads(reply)
+        return None if answer["outcome"] == "reserved" else _accepted_id(answer, job)
+
+    def submit(self, shared: Record, jobs: Sequence[Record], blobs: Sequence[bytes]) -> Iterator[str]:
+        """Yields the id of each job stored, and raises at the first that is refused."""
+        wait = [("WAIT", self._replicas, _REPLICA_WAIT_MS)] if self._replicas else []
+        args = {"shared": shared, "jobs": jobs, "limits": self._limits, "replicated": bool(wait)}
+        try:
+            reply, *confirmed = _SUBMIT.then(self.redis, wait, blobs, args)
+        except StoreUnavailable as error:
+            error.job_id = jobs[0]["id"]
+            raise
+        answers = json.loads(reply)
+        if confirmed and confirmed[0] < self._replicas and answers[0]["outcome"] == "stored":
+            raise StoreUnavailable(
+                f"{confirmed[0]} of {self._replicas} Redis replicas confirmed the submit, so it runs but "
+                "may not survive a failover: mend the replicas, and repeat it under an idempotency_key",
+                job_id=answers[0]["id"],
+            )
+        for answer, job in zip(answers, jobs, strict=False):
+            yield _accepted_id(answer, job)
+
+    def read(
+        self,
+        ids: Sequence[str],
+        cursors: Sequence[int] | None = None,
+        *,
+        holes: bool = False,
+        patience: float | None = None,
+    ) -> list[Snapshot | None]:
+        """The first of these jobs, as many as fit one reply, each with its output from its cursor on."""
+        now, *jobs = _READ(self.redis, (), patience, ids=ids, holes=holes, **{"from": cursors})
+        return [_snapshot(now, *job) if job[0] else None for job in jobs]
+
+    def complete(self, snapshot: Snapshot) -> list[tuple[int, int, bytes | None]]:
+        """A snapshot's items, with the data that was too large to come along. None is lost data."""
+        kind = "response" if "responses" in snapshot.record else "piece"
+        large = [before for before, _, data in snapshot.items if data == 1]
+        fetched = iter(blocks.read_output(self.redis, snapshot.record["id"], kind, large) if large else ())
+        return [
+            (before, after, next(fetched) if data == 1 else data) for before, after, data in snapshot.items
+        ]
+
+    def newest(
+        self, *, states: Sequence[str], model: str | None, owner: str | None, before: str | None, limit: int
+    ) -> list[Snapshot]:
+        found: list[Snapshot] = []
+        while len(found) < limit:
+            now, last, *jobs = _LIST(
+                self.redis, states=states, model=model, owner=owner, before=before, limit=limit - len(found)
+            )
+            found += [_snapshot(now, *job) for job in jobs]
+            if last is None:
+                break
+            before = last.decode()
+        return found
+
+    def cancel(self, job_id: str) -> None:
+        _CANCEL(self.redis, id=job_id)
+
+    def retry(self, record: Record) -> None:
+        reply = _RETRY(self.redis, id=record["id"], run=record["run"], limits=self._limits)
+        _accepted_id({"id": record["id"], **json.loads(reply)}, record)
+
+    def delete(self, job_id: str) -> None:
+        _DELETE(self.redis, id=job_id)
+
+
+def not_found(job_id: str) -> JobNotFound:
+    return JobNotFound(
+        f"no job {job_id[:80]!r}: it was never in this namespace, was deleted, or outlived its result_ttl",
+        job_id=job_id,
+    )
+
+
+def check_format(record: Record) -> None:
+    if record["format"] > FORMAT:
+        raise UnsupportedFormat(
+            f"job {record.get('id')} is stored in format {record['format']}, and this tritonq reads up to "
+            f"format {FORMAT}: upgrade tritonq",
+            job_id=record.get("id"),
+        )
+
+
+def _snapshot(now: int, record: bytes, detail: bytes | None, items: Sequence[Any] = ()) -> Snapshot:
+    return Snapshot(json.loads(record), now, detail.decode() if detail else None, items)
+
+
+def _accepted_id(answer: dict[str, Any], job: Record) -> str:
+    if answer["outcome"] != "stored":
+        raise _refusal(answer, job)
+    job_id: str = answer["id"]
+    return job_id
+
+
+def _refusal(answer: dict[str, Any], job: Record) -> TritonqError:
+    match answer["outcome"]:
+        case "conflict":
+            return IdempotencyConflict(
+                f"job {answer['id']} has this idempotency_key, with another model, input or options: "
+                "use a new key",
+                job_id=answer["id"],
+            )
+        case "newer":
+            return UnsupportedFormat(
+                "a newer tritonq stored the job with this idempotency_key: upgrade tritonq",
+                job_id=answer["id"],
+            )
+        case "uneven":
+            lengths = ", ".join(f"{name!r} has {rows}" for name, rows in job["lengths"].items())
+            return InvalidInput(f"the model takes batches, so all inputs need as many rows, but {lengths}")
+        case "too_large":
+            return InvalidInput(
+                f"the job has {job['bytes']:,} bytes, and this Redis admits {answer['limit']:,} in all: "
+                "split the job, or raise Redis's maxmemory or max_store_bytes"
+            )
+        case "backlog_full":
+            return QueueFull(
+                f"{answer['limit']:,} jobs are unfinished, the most for this priority: try again shortly, "
+                "add workers, or raise max_backlog_jobs",
+                retry_after=1,
+            )
+        case "memory_full":
+            return QueueFull(
+                f"jobs and results fill the {answer['limit']:,} bytes that Redis admits for this priority: "
+                "try again later, lower result_ttl, or raise Redis's maxmemory or max_store_bytes",
+                retry_after=5,
+            )
+    return StoreUnavailable("Redis lost part of the upload, and no job was made: submit it again")

@@ -1,0 +1,79 @@
+-- What a worker does to the jobs of its task: pin them, commit their rows, hand the rest on.
+
+local FULL_AT = 0.9
+
+-- The first commit pins a job, so one that has done nothing yet never waits for an old version.
+-- Returns whether the job runs as `wanted` says.
+local function pin(job, wanted)
+  if not job.pin then
+    job.pin = wanted
+    save(job)
+  end
+  return job.pin.version == wanted.version and job.pin.sorted == wanted.sorted
+end
+
+local nearly_full
+-- Ends a job whose results would push Redis over the top, and frees what it can.
+local function fail_if_full(job, bytes, rows)
+  if bytes <= 1.1 * rows * job.bytes / job.rows + 256 then return false end
+  if nearly_full == nil then
+    local used, ceiling = memory()
+    nearly_full = used ~= nil and ceiling > 0 and used > FULL_AT * ceiling
+  end
+  if not nearly_full then return false end
+  end_job(job, 'failed', 'store_full', 'Redis has no room for the results: raise its maxmemory, delete ' ..
+    'finished jobs or lower their result_ttl, then ' .. (job.freed and 'submit the job again' or 'retry the job'))
+  call('DEL', key('output', job.id))
+  if job.freed then call('DEL', key('input', job.id)) end
+  job.done, job.rows_done, job.rows_failed, job.responses, job.witness = {}, 0, 0, nil, nil
+  nearly_full = nil
+  return true
+end
+
+-- `rows` is {start, stop, failed, blocks}; the blocks, as {number, start, stop}, are those it came from.
+local function mark_done(task, job, rows)
+  local size = rows.stop - rows.start
+  job.done = with_span(job.done, rows.start, rows.stop)
+  job.rows_done, job.rows_failed, job.detail = job.rows_done + size, job.rows_failed + rows.failed, nil
+  -- One good row is kept, to tell a bad row from a model that has begun to fail on everything.
+  if job.skips and rows.failed == 0 then job.witness = job.witness or rows.start end
+  clock_since(job, 'held', task.claimed_at)
+  clock_since(job, 'triton', now - args.busy_ms)
+  grow_backlog(job.model, 0, -size)
+  count(job.model, 'rows', size)
+  if rows.failed > 0 then count(job.model, 'rows_failed', rows.failed) end
+  if task.losses > 0 then
+    task.losses = 0
+    save_task(task)
+  end
+  if job.rows_done == job.rows then return end_job(job, 'succeeded') end
+
+  for _, block in ipairs(rows.blocks) do
+    local witness = job.witness and block[2] <= job.witness and job.witness < block[3]
+    if not witness and #gaps(job.done, block[2], block[3]) == 0 then
+      call('HDEL', key('input', job.id), block[1])
+      job.freed = true
+    end
+  end
+  announce(job)
+end
+
+-- Lets other tasks have rows that `task` will not run. `pace` is how many rows suit one task.
+local function hand_on(task, members, pace)
+  local last = members[#members]
+  if not last then return end
+  local owner, job = owner_of(task), find_job(last[1])
+  -- The tail of a single job goes back behind its cursor, to be dealt out in slices.
+  if pace and members[1][1] == job.id and last[4] == job.cursor and not task.alone and task.strikes == 0 then
+    owner, job.cursor, job.pace = job, last[3], pace
+    save(job)
+    table.remove(members)
+  end
+  if #members > 0 then
+    local rest = new_task(task, members, owner)
+    rest.alone, rest.strikes = task.alone, task.strikes
+    if class_of(rest) == 'small' then rest.created_at = task.created_at end
+    offer(rest)
+  end
+  if owner then top_up(owner) end
+end

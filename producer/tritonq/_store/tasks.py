@@ -1,0 +1,159 @@
+"""What a worker asks of the store."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tritonq._errors import QueueFull
+from tritonq._store import blocks
+from tritonq._store.connection import Connection
+from tritonq._store.scripts import Script
+
+_CLAIM, _RENEW, _FINISH, _SWEEP = Script("claim"), Script("renew"), Script("finish"), Script("sweep")
+_COMMIT, _APPEND, _FAIL = Script("commit"), Script("append"), Script("fail")
+_SHARE, _TAKE_TURNS = Script("share"), Script("take_turns")
+
+
+class Member(NamedTuple):
+    """A span of positions in one run of a job."""
+
+    job: str
+    run: int
+    start: int
+    stop: int
+
+
+class Pin(NamedTuple):
+    """What all the tasks of a job must agree on: the model version, and the order that positions count in."""
+
+    version: str
+    sorted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """Encoded output for a span. `blocks` are the input blocks it came from, as (number, start, stop)."""
+
+    member: Member
+    data: bytes
+    blocks: Sequence[tuple[int, int, int]]
+    failed: int = 0
+    response: Mapping[str, Any] | None = None
+    """For a decoupled model: `call`, `index` and `final`, as `append.lua` describes them."""
+
+
+@dataclass(frozen=True)
+class Setback:
+    """Rows that go into a task of their own, to be tried again."""
+
+    members: Sequence[Member]
+    detail: str
+    strikes: int = 0
+    alone: bool = False
+    delay_ms: int = 0
+    waiting: bool = False
+
+
+class LeaseLost(Exception):
+    """Another worker has the task now."""
+
+
+class Lease:
+    """One worker's claim on one task. Nothing it does has any effect once the lease is lost."""
+
+    def __init__(self, redis: Connection, task: str, seconds: float) -> None:
+        self.task = task
+        self.token = secrets.token_hex(8)
+        self.pin: Pin | None = None
+        self._redis = redis
+        self._ms = round(seconds * 1000)
+
+    def claim(self, message: str) -> tuple[dict[str, Any], list[bytes | None]]:
+        """The answer of `claim.lua`, and the only block of each small job."""
+        answer, *inputs = _CLAIM(self._redis, **self._args(message=message, lease_ms=self._ms))
+        return json.loads(answer), inputs
+
+    def renew(self, permits: int, jobs: Sequence[tuple[str, int]]) -> list[str]:
+        """Returns the jobs that want no more results."""
+        return _ended(_RENEW(self._redis, (), 0, **self._args(lease_ms=self._ms, permits=permits, jobs=jobs)))
+
+    def commit(self, pieces: Sequence[Finished], busy_ms: int) -> list[str]:
+        """Returns the jobs that want no more results."""
+        large = [piece for piece in pieces if len(piece.data) > blocks.LUA_BYTES]
+        if large:
+            place = [blocks.place_piece(self._redis, p.member.job, p.member.start, p.data) for p in large]
+            described, blobs = _describe(pieces, inline_up_to=blocks.LUA_BYTES)
+            try:
+                args = self._args(pieces=described, busy_ms=busy_ms)
+                return _ended(_COMMIT.after(self._redis, place, blobs, args))
+            except QueueFull:
+                pass  # A full Redis takes writes only from a script, which then decides who may go on.
+        described, blobs = _describe(pieces)
+        return _ended(_COMMIT(self._redis, blobs, **self._args(pieces=described, busy_ms=busy_ms)))
+
+    def append(self, responses: Sequence[Finished], busy_ms: int) -> list[str]:
+        """Returns the jobs that want no more results."""
+        described, blobs = _describe(responses)
+        return _ended(_APPEND(self._redis, blobs, **self._args(responses=described, busy_ms=busy_ms)))
+
+    def fail(self, jobs: Sequence[tuple[str, int]], code: str, message: str) -> None:
+        failures = [{"job": job, "run": run, "code": code, "message": message} for job, run in jobs]
+        _FAIL(self._redis, **self._args(failures=failures))
+
+    def share(self, keep: Sequence[Member], *, pace: int | None, permits: int) -> None:
+        _SHARE(self._redis, **self._args(keep=keep, pace=pace, permits=permits))
+
+    def take_turns(self, labels: Sequence[str]) -> set[str]:
+        return {label.decode() for label in _TAKE_TURNS(self._redis, **self._args(labels=labels))}
+
+    def finish(
+        self,
+        *,
+        setbacks: Sequence[Setback] = (),
+        counts: Mapping[str, int] | None = None,
+        pace: int | None = None,
+        limit: int | None = None,
+        pause: str | None = None,
+        reached: bool = False,
+    ) -> None:
+        args = self._args(setbacks=[vars(setback) for setback in setbacks], counts=counts or {})
+        _FINISH(self._redis, **args, pace=pace, limit=limit, pause=pause, reached=reached)
+
+    def give_up(self, cause: str) -> None:
+        """Counts as a lost worker, without the wait for the lease to run out."""
+        _FINISH(self._redis, **self._args(broke=cause))
+
+    def _args(self, **more: Any) -> dict[str, Any]:
+        return {"task": self.task, "token": self.token, "pin": self.pin and self.pin._asdict(), **more}
+
+
+def sweep(redis: Connection) -> tuple[int, int]:
+    """Does whatever is due. Returns how many tasks were rescued, and how many messages sent again."""
+    rescued, resent = _SWEEP(redis, (), 0)
+    return rescued, resent
+
+
+def _describe(
+    finished: Sequence[Finished], inline_up_to: float = float("inf")
+) -> tuple[list[dict[str, Any]], list[bytes]]:
+    described, blobs = [], []
+    for each in finished:
+        job, run, start, stop = each.member
+        size = len(each.data)
+        entry: dict[str, Any] = {"job": job, "run": run, "start": start, "stop": stop, "failed": each.failed}
+        entry["bytes"], entry["blocks"] = size, each.blocks
+        if size <= inline_up_to:
+            blobs.append(each.data)
+            entry["blob"] = len(blobs)
+        described.append({**entry, **each.response} if each.response else entry)
+    return described, blobs
+
+
+def _ended(reply: list[bytes] | None) -> list[str]:
+    if reply is None:
+        raise LeaseLost
+    return [job.decode() for job in reply]
