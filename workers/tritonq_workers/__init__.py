@@ -1,1 +1,18 @@
-"""What an operator runs."""
+"""What an operator runs: `tritonq worker`, or `celery -A tritonq_workers worker`.
+
+The only public module is `tritonq_workers.testing`.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def __getattr__(name: str) -> Any:
+    """Builds `app` when Celery asks for it, so that an import reads no settings."""
+    if name != "app":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tritonq._settings import Settings
+    from tritonq_workers._app import App
+
+    return globals().setdefault("app", App(Settings.load()))

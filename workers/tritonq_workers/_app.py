@@ -1,0 +1,109 @@
+"""The Celery app. Producers never build it: the job store writes their messages."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import mmap
+import os
+import threading
+from typing import Any
+
+from celery import Celery, signals
+from celery.worker.request import Request
+from kombu import Queue
+
+from tritonq._errors import StoreUnavailable
+from tritonq._per_process import PerProcess
+from tritonq._settings import Settings
+from tritonq._store import catalogue
+from tritonq._store.connection import Connection
+from tritonq_workers._bootsteps import Background, Consuming
+from tritonq_workers._broker import DEFAULT_QUEUE, broker_settings
+from tritonq_workers._logs import set_up_logs
+from tritonq_workers._run.task import JobsFailed, run_task
+from tritonq_workers._runtime import Runtime
+
+_HOST_APPLICATIONS = (
+    "CELERY_BROKER_URL",
+    "CELERY_BROKER_READ_URL",
+    "CELERY_BROKER_WRITE_URL",
+    "CELERY_CONFIG_MODULE",
+)
+
+
+class App(Celery):  # type: ignore[misc]
+    def __init__(self, settings: Settings) -> None:
+        # Celery lets these variables win over any setting, and they are meant for another app.
+        for name in _HOST_APPLICATIONS:
+            os.environ.pop(name, None)
+        super().__init__("tritonq", set_as_current=False, backend="disabled", loader="app", fixups=[])
+        self.settings = settings
+        self.redis = Connection(settings)
+        self._known_models: set[str] = set()
+        self._leaving = mmap.mmap(-1, 1)  # One byte that forked children see too.
+        self._runtime = PerProcess(lambda: Runtime(settings, lambda: self._leaving[0] == 1).start())
+        self._runtime_lock = threading.Lock()
+
+        queues = {DEFAULT_QUEUE, settings.queue, *(settings.of_model(m).queue for m in settings.models)}
+        self.conf.update(
+            **broker_settings(settings),
+            task_queues=[Queue(name, no_declare=True) for name in sorted(queues)],
+            task_default_queue=DEFAULT_QUEUE,
+            task_ignore_result=True,
+            accept_content=["json"],
+            worker_pool=settings.pool,
+            worker_concurrency=settings.concurrency,
+            worker_disable_prefetch=True,
+            worker_prefetch_multiplier=1,
+            worker_disable_rate_limits=True,
+            worker_send_task_events=True,
+            worker_cancel_long_running_tasks_on_connection_loss=False,
+            worker_enable_prefetch_count_reduction=False,
+            worker_redirect_stdouts=False,
+        )
+        self.steps["worker"].add(Background)
+        self.steps["consumer"].add(Consuming)
+        self.task(run, name="tritonq.run", bind=True, shared=False, throws=(JobsFailed,), Request=_Request)
+        signals.setup_logging.connect(self._set_up_logs)
+        signals.worker_process_init.connect(self._start_child)
+        signals.worker_shutting_down.connect(self._leave)
+        signals.worker_shutdown.connect(self._stop)
+
+    def runtime(self) -> Runtime:
+        with self._runtime_lock:
+            return self._runtime.get()
+
+    def knows_model(self, model: object) -> bool:
+        if not isinstance(model, str):
+            return False
+        with contextlib.suppress(StoreUnavailable):
+            if model not in self._known_models and catalogue.has_model(self.redis, model):
+                self._known_models.add(model)
+        return model in self._known_models
+
+    def _set_up_logs(self, loglevel: int | str | None = None, logfile: str | None = None, **_: Any) -> None:
+        set_up_logs(self.settings.log_format, loglevel or logging.INFO, logfile)
+
+    def _start_child(self, **_: Any) -> None:
+        # On a thread, since Celery kills a child that takes seconds to start, and Triton may be slow.
+        threading.Thread(target=self.runtime, daemon=True).start()
+
+    def _leave(self, **_: Any) -> None:
+        self._leaving[0] = 1
+
+    def _stop(self, **_: Any) -> None:
+        if runtime := self._runtime.take():
+            runtime.stop()
+
+
+def run(task: Any, task_id: str) -> dict[str, Any]:
+    return run_task(task.app.runtime(), task_id, task.request.id)
+
+
+class _Request(Request):  # type: ignore[misc]
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        # This is the name in Flower's list and metrics. A mistyped model keeps the generic one.
+        if self.app.knows_model(model := self.request_dict.get("model")):
+            self.name = model

@@ -1,0 +1,94 @@
+"""What a Celery worker does for us beside running tasks."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from celery import bootsteps
+from celery.concurrency import thread
+from kombu.asynchronous import get_event_loop
+
+from tritonq._store import tasks
+from tritonq._store.connection import Connection
+from tritonq_workers._loop import Loop
+from tritonq_workers._presence import PRESENCE_SECONDS, Presence
+
+_log = logging.getLogger(__name__)
+_POOLS = {"celery.concurrency.thread": "threads", "celery.concurrency.prefork": "prefork"}
+_SWEEP_SECONDS = 0.05
+
+
+class _ThreadPool(thread.TaskPool):  # type: ignore[misc]
+    """Wakes Celery's event loop when a task ends. It would else see the free slot up to a second later."""
+
+    def on_apply(self, *args: Any, **options: Any) -> Any:
+        result = super().on_apply(*args, **options)
+        result.f.add_done_callback(lambda _: get_event_loop().call_soon(lambda: None))
+        return result
+
+
+class Background(bootsteps.StartStopStep):  # type: ignore[misc]
+    """The loops of the worker's main process, which under prefork must never touch gRPC."""
+
+    requires = ("celery.worker.components:Pool",)
+
+    def __init__(self, worker: Any, **options: Any) -> None:
+        super().__init__(worker, **options)
+        module = worker.pool_cls.__module__
+        if module not in _POOLS:
+            raise SystemExit(
+                f"tritonq: the {module.rpartition('.')[2]} pool is not supported, since leases are "
+                "renewed and gRPC answers on real threads: use --pool threads or --pool prefork"
+            )
+        self._in_process = _POOLS[module] == "threads"
+        if self._in_process:
+            worker.pool_cls = _ThreadPool
+        self._loops: list[Loop] = []
+
+    def create(self, worker: Any) -> None:
+        slots, self._redis = worker.concurrency, Connection(worker.app.settings)
+        processes = 1 if self._in_process else slots
+        worker.presence = Presence(self._redis, worker.hostname, slots=slots, processes=processes)
+
+    def start(self, worker: Any) -> None:
+        if self._in_process:
+            worker.app.runtime()
+        self._loops = [
+            Loop("sweeper", self._sweep, _SWEEP_SECONDS),
+            Loop("presence", worker.presence.report, PRESENCE_SECONDS),
+        ]
+        for loop in self._loops:
+            loop.start()
+
+    def stop(self, worker: Any) -> None:
+        for loop in self._loops:
+            loop.stop()
+        worker.presence.leave()
+
+    terminate = stop
+
+    def _sweep(self) -> None:
+        rescued, resent = tasks.sweep(self._redis)
+        if rescued or resent:
+            _log.warning(
+                "rescued %d tasks from lost workers, and sent %d lost messages again", rescued, resent
+            )
+
+
+class Consuming(bootsteps.StartStopStep):  # type: ignore[misc]
+    """Feeds the worker's presence from the consumer's event loop, anew after each reconnection."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+    _timer: Any = None
+
+    def start(self, consumer: Any) -> None:
+        presence = consumer.controller.presence
+        presence.greet([queue.name for queue in consumer.task_consumer.queues])
+        self._timer = consumer.timer.call_repeatedly(PRESENCE_SECONDS, presence.tick, (consumer,))
+
+    def stop(self, consumer: Any) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    shutdown = stop

@@ -1,0 +1,17 @@
+"""`tritonq worker`."""
+
+from __future__ import annotations
+
+import typer
+
+from tritonq._settings import Settings
+from tritonq_workers._app import App
+
+_DEFAULTS = ["--loglevel=INFO", "--without-gossip", "--without-mingle"]
+
+
+def worker(context: typer.Context) -> None:
+    """Run a worker. Further options go to `celery worker`, such as --concurrency, --pool and --queues."""
+    app = App(Settings.load())
+    app.set_current()
+    app.worker_main(["worker", *_DEFAULTS, *context.args])

@@ -1,0 +1,1 @@
+"""From stored blocks to the chunks that Triton gets. No I/O."""

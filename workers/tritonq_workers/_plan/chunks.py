@@ -1,0 +1,154 @@
+"""Chunks, the units that Triton gets, and how rows are packed into them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from tritonq._format import Label
+from tritonq._store.tasks import Member, Pin
+from tritonq._tensors import Array, row_sizes, size_of
+
+Span = tuple[int, int]
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """A job as a task sees it: the fields that `claim.lua` gives, and what the task has learnt since."""
+
+    id: str
+    run: int
+    rows: int
+    bytes: int
+    blocks: int
+    spans: Sequence[Span]
+    """The positions that this task owes."""
+    deadline: float
+    """On the monotonic clock."""
+    rows_failed: int = 0
+    pin: Pin | None = None
+    pace: int | None = None
+    lengths: dict[str, int] | None = None
+    sequences: int = 0
+    witness: int | None = None
+    trace: dict[str, str] | None = None
+    starts: Sequence[int] = ()
+    """The first position of each block and then `rows`, once read."""
+    whole: bool = False
+    ended: bool = False
+
+    @property
+    def wanted(self) -> bool:
+        return not self.ended and time.monotonic() < self.deadline
+
+
+@dataclass(slots=True)
+class Segment:
+    """Consecutive positions of one job that have the same shapes, in the model's own types."""
+
+    job: Job
+    start: int
+    stop: int
+    tensors: dict[str, Array]
+    rows: Array | None = None
+    """The row number of each position, where they differ."""
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def member(self) -> Member:
+        return Member(self.job.id, self.job.run, self.start, self.stop)
+
+    @property
+    def row_numbers(self) -> Sequence[int]:
+        return range(self.start, self.stop) if self.rows is None else self.rows.tolist()
+
+    def cut(self, begin: int, end: int) -> Segment:
+        if end - begin == self.size:
+            return self
+        tensors = {name: array[begin:end] for name, array in self.tensors.items()}
+        rows = None if self.rows is None else self.rows[begin:end]
+        return Segment(self.job, self.start + begin, self.start + end, tensors, rows)
+
+
+class Kind(Enum):
+    ROWS = auto()
+    """Rows along axis 0, in one request. Only this kind can be divided."""
+    WHOLE = auto()
+    """A job's whole input, in one request."""
+    ROW = auto()
+    """One row, for a decoupled model."""
+    SEQUENCE = auto()
+    """One sequence, with a request for each row."""
+
+
+@dataclass(slots=True)
+class Chunk:
+    kind: Kind
+    segments: list[Segment] = field(default_factory=list)
+    label: Label | None = None
+    """A sequence's own correlation id, if it is to keep it."""
+
+    @property
+    def size(self) -> int:
+        return sum(segment.size for segment in self.segments)
+
+    @property
+    def members(self) -> list[Member]:
+        return [segment.member for segment in self.segments]
+
+    @property
+    def divisible(self) -> bool:
+        return self.kind is Kind.ROWS and self.size > 1
+
+    def still_wanted(self) -> Chunk | None:
+        """Without the rows of jobs that have ended, and None if that leaves nothing."""
+        wanted = [segment for segment in self.segments if segment.job.wanted]
+        return replace(self, segments=wanted) if wanted else None
+
+    def halves(self) -> list[Chunk]:
+        return list(pack_rows(self.segments, most_rows=(self.size + 1) // 2))
+
+    def single_rows(self) -> Iterator[Segment]:
+        for segment in self.segments:
+            yield from (segment.cut(offset, offset + 1) for offset in range(segment.size))
+
+
+def pack_rows(segments: Iterable[Segment], most_rows: int, most_bytes: float = np.inf) -> Iterator[Chunk]:
+    """Fills a chunk for each set of shapes. A row over the byte limit goes alone."""
+    filling: dict[object, tuple[Chunk, int, int]] = {}
+    for segment in segments:
+        shapes = tuple([(name, array.shape[1:]) for name, array in segment.tensors.items()])
+        while True:
+            chunk, rows, size = filling.pop(shapes) if shapes in filling else (Chunk(Kind.ROWS), 0, 0)
+            taken, taken_bytes = _fitting(segment, most_rows - rows, most_bytes - size)
+            taken = taken or int(rows == 0)
+            if taken:
+                chunk.segments.append(segment.cut(0, taken))
+            if taken < segment.size or rows + taken == most_rows or taken_bytes < 0:
+                yield chunk
+            else:
+                filling[shapes] = (chunk, rows + taken, size + taken_bytes)
+            if taken == segment.size:
+                break
+            segment = segment.cut(taken, segment.size)
+    yield from (chunk for chunk, _, _ in filling.values())
+
+
+def _fitting(segment: Segment, room_rows: int, room_bytes: float) -> tuple[int, int]:
+    """How many of the first rows fit, and their bytes, or -1 if not even one does."""
+    rows = min(segment.size, room_rows)
+    tensors = (
+        segment.tensors.values() if rows == segment.size else [a[:rows] for a in segment.tensors.values()]
+    )
+    if (size := sum(map(size_of, tensors))) <= room_bytes:
+        return rows, size
+    ends = np.cumsum(np.sum([row_sizes(array) for array in tensors], axis=0))
+    rows = int(np.searchsorted(ends, room_bytes, side="right"))
+    return rows, int(ends[rows - 1]) if rows else -1

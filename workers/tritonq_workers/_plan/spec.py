@@ -1,0 +1,101 @@
+"""What a model's configuration means for us."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Config = Mapping[str, Any]
+"""A model configuration in Triton's JSON form."""
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    datatype: str
+    dims: tuple[int, ...]
+    """Without the batch axis. -1 is any size."""
+    optional: bool = False
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) == len(self.dims) and all(
+            d in (-1, n) for d, n in zip(self.dims, shape, strict=True)
+        )
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({self.datatype} {list(self.dims)}{', optional' if self.optional else ''})"
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str
+    version: str
+    max_batch_size: int
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
+    instances: int = 1
+    merges_requests: bool = False
+    """Triton may run two of our requests as one batch, so one can fail for the other's row."""
+    decoupled: bool = False
+    sequence_slots: int = 0
+    """How many sequences one replica runs at once. 0 for a stateless model."""
+    label_type: str | None = None
+    """The type of correlation id that a stateful model reads, if it reads one."""
+
+    @classmethod
+    def parse(cls, config: Config, version: str, steps: Sequence[ModelSpec] = ()) -> ModelSpec:
+        """An ensemble takes after its `steps`."""
+        max_batch_size = int(config.get("max_batch_size", 0))
+        groups = config.get("instance_group", ())
+        instances = sum(group.get("count", 1) * max(1, len(group.get("gpus", ()))) for group in groups)
+        slots, label_type = _sequences(config.get("sequence_batching"), max_batch_size)
+        stateful = [step for step in steps if step.sequence_slots]
+        return cls(
+            name=config["name"],
+            version=version,
+            max_batch_size=max_batch_size,
+            inputs=_tensors(config.get("input", ())),
+            outputs=_tensors(config.get("output", ())),
+            instances=max(1, instances, sum(step.instances for step in steps)),
+            merges_requests="dynamic_batching" in config
+            or "sequence_batching" in config
+            or any(step.merges_requests for step in steps),
+            decoupled=config.get("model_transaction_policy", {}).get("decoupled", False),
+            sequence_slots=min((step.sequence_slots for step in stateful), default=slots * instances),
+            label_type=next((step.label_type for step in stateful if step.label_type), label_type),
+        )
+
+
+def step_models(config: Config) -> list[tuple[str, str]]:
+    """The name and version (empty for the latest) of each model in an ensemble."""
+    steps = config.get("ensemble_scheduling", {}).get("step", ())
+    versions = [(step["model_name"], int(step.get("model_version", 0))) for step in steps]
+    return list(dict.fromkeys((name, str(version) if version > 0 else "") for name, version in versions))
+
+
+def _datatype(config_type: str) -> str:
+    return config_type.removeprefix("TYPE_").replace("STRING", "BYTES")
+
+
+def _tensors(tensors: Sequence[Config]) -> dict[str, TensorSpec]:
+    return {
+        tensor["name"]: TensorSpec(
+            tensor["name"],
+            _datatype(tensor["data_type"]),
+            tuple(int(dim) for dim in tensor.get("dims", ())),
+            tensor.get("optional", False),
+        )
+        for tensor in tensors
+    }
+
+
+def _sequences(batching: Config | None, max_batch_size: int) -> tuple[int, str | None]:
+    """The slots of one instance, and the type of its correlation ids."""
+    # An iterative sequence is the scheduler's own business: its callers send plain requests.
+    if batching is None or batching.get("iterative_sequence"):
+        return 0, None
+    controls = [control for each in batching.get("control_input", ()) for control in each.get("control", ())]
+    label_types = [_datatype(c["data_type"]) for c in controls if c.get("kind") == "CONTROL_SEQUENCE_CORRID"]
+    slots = batching.get("oldest", {}).get("max_candidate_sequences") or max(1, max_batch_size)
+    return slots, next(iter(label_types), None)

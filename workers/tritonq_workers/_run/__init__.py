@@ -1,0 +1,1 @@
+"""One Celery task, from its claim to its finish. Start reading at `task.py`."""

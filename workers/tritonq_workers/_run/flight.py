@@ -1,0 +1,131 @@
+"""A task's calls in flight: sends chunks, hands their answers to the ledger, and explains their failures."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tritonq._store.tasks import LeaseLost
+from tritonq_workers._plan.chunks import Chunk
+from tritonq_workers._run.heartbeat import Holding
+from tritonq_workers._run.ledger import Ledger
+from tritonq_workers._triton.calls import Call, Response, Route, start_call
+from tritonq_workers._triton.failures import Cause, Failure
+from tritonq_workers._triton.fleet import Fleet, Unavailable
+from tritonq_workers._triton.replica import Replica
+
+_LOOK_SECONDS = 0.25
+
+
+class Leaving(Exception):
+    """The worker is shutting down."""
+
+
+@dataclass(frozen=True)
+class Landing:
+    call: Call
+    failure: Failure | None
+
+
+class Flight:
+    def __init__(self, route: Route, fleet: Fleet, holding: Holding, ledger: Ledger) -> None:
+        self.calls: dict[Call, bool] = {}
+        """Each call in flight, and whether its answers count."""
+        self.counts: Counter[str] = Counter()
+        self.seconds_in_triton = 0.0
+        self._route, self._fleet, self._holding, self._ledger = route, fleet, holding, ledger
+        self._surveyed_at = 0.0
+
+    @property
+    def has_replica(self) -> bool:
+        spec = self._route.spec
+        return any(not each.is_shunned(spec.name) for each in self._fleet.serving(spec.name, spec.version))
+
+    def pick(self) -> Replica | None:
+        return self._fleet.pick(self._route.spec.name, self._route.spec.version)
+
+    def launch(self, chunk: Chunk, replica: Replica, timeout: float, *, keep: bool = True) -> None:
+        self._check_in()
+        self.calls[start_call(self._route, replica, chunk, timeout)] = keep
+
+    def land(self, until: float = float("inf")) -> Landing | None:
+        """Waits for a call to end, and commits meanwhile. None if `until` comes first."""
+        while True:
+            self._check_in()
+            event = self._next_event(until)
+            if isinstance(event, Call):
+                return self._landed(event)
+            if isinstance(event, Response):
+                if self.calls[event.call]:
+                    self._ledger.add_response(event)
+                continue
+            for call in self.calls:
+                call.check_silence()
+                if not call.chunk.still_wanted():
+                    call.cancel()
+            if time.monotonic() >= until:
+                return None
+
+    def abort(self) -> None:
+        """Cancels whatever is still in flight."""
+        for call in self.calls:
+            call.cancel()
+        for call in self.calls:
+            call.join()
+
+    def _check_in(self) -> None:
+        if self._holding.lost:
+            raise LeaseLost
+        if self._holding.leaving:
+            raise Leaving
+
+    def _next_event(self, until: float) -> Any:
+        """A call that ended, a response, or None when it is time to look around."""
+        inbox, due = self._route.inbox, self._ledger.seconds_until_due()
+        if due == 0 and (inbox.empty() or self._ledger.overdue):
+            self._ledger.commit()
+            due = None
+        wait = min(_LOOK_SECONDS if due is None else due, until - time.monotonic())
+        with contextlib.suppress(queue.Empty):
+            return inbox.get(timeout=max(0, wait))
+        return None
+
+    def _landed(self, call: Call) -> Landing:
+        keep, outcome = self.calls.pop(call), call.outcome()
+        if isinstance(outcome, Failure):
+            return Landing(call, self._explain(call, outcome) if call.chunk.still_wanted() else outcome)
+        if keep:
+            self._ledger.add(call, outcome)
+            self.counts.update(chunks=1, chunk_rows=call.chunk.size)
+            self.seconds_in_triton += call.heard_at - call.sent_at
+        return Landing(call, None)
+
+    def _explain(self, call: Call, failure: Failure) -> Failure:
+        """Asks the replica how it is, where the message alone might get a row blamed for nothing."""
+        spec, replica, cause = self._route.spec, call.replica, failure.cause
+        if cause in (Cause.BUSY, Cause.MALFORMED):
+            return failure
+        if cause is Cause.MODEL_DEAD:
+            replica.shun(spec.name)
+            return failure
+        if self._surveyed_at < call.heard_at:
+            self._surveyed_at = time.monotonic()
+            self._fleet.survey()
+        if not replica.serves(spec.name, spec.version):
+            return failure if cause is Cause.CUT_OFF else replace(failure, cause=Cause.OUTAGE)
+        if cause in (Cause.OUTAGE, Cause.CUT_OFF):
+            return replace(failure, cause=Cause.BUSY)  # It answers, so nothing died.
+        if cause in (Cause.INVALID, Cause.MISSING) and self._config_changed():
+            return replace(failure, cause=Cause.BUSY)
+        return replace(failure, cause=Cause.FAULT) if cause is Cause.MISSING else failure
+
+    def _config_changed(self) -> bool:
+        spec = self._route.spec
+        try:
+            return self._fleet.describe(spec.name, spec.version, max_age=0).spec != spec
+        except Unavailable:
+            return True

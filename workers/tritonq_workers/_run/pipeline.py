@@ -1,0 +1,120 @@
+"""The ordinary way to run a task: one pass over its chunks, with several in flight.
+
+A chunk that fails is not waited for. It goes into a task of its own, so that the worker stays free.
+"""
+
+from __future__ import annotations
+
+import time
+
+from tritonq._store.tasks import Setback
+from tritonq_workers._plan.chunks import Chunk
+from tritonq_workers._plan.pacing import SLICE_SECONDS, backoff, next_limit, slice_rows
+from tritonq_workers._run.flight import Landing
+from tritonq_workers._run.work import Work
+from tritonq_workers._triton.calls import Call
+from tritonq_workers._triton.failures import Cause, Failure
+
+_START_WORK_FOR = 2 * SLICE_SECONDS
+_FAILURES_IN_A_ROW = 8
+
+
+class Pipeline:
+    def __init__(self, work: Work) -> None:
+        self._work, self._claim, self._flight = work, work.claim, work.flight
+        self._started_at = time.monotonic()
+        self._rows_landed = self._failures_in_a_row = 0
+        self._crowded = self._turned_away = self._stopped = False
+
+    def run(self) -> None:
+        work, flight = self._work, self._flight
+        if self._send_all() is False and flight.calls and not self._stopped:
+            self._share_the_rest()
+        while flight.calls:
+            work.holding.permits = len(flight.calls)
+            self._settle(flight.land())
+        work.pace = self._pace()
+        if flight.counts["chunks"] or self._turned_away:
+            latency = flight.seconds_in_triton / max(1, flight.counts["chunks"])
+            crowded = self._crowded or (self._claim.bulk and not self._failures_in_a_row)
+            work.limit = next_limit(
+                self._claim.limit, latency, crowded=crowded, turned_away=self._turned_away
+            )
+
+    def _send_all(self) -> bool:
+        """Returns whether every chunk was sent before the task's time was up."""
+        flight, permits = self._flight, self._claim.permits
+        # A large job's first task sends one round and shares the rest at once, since nobody else has any.
+        first_of_many = self._claim.bulk and self._work.jobs[0].pace is None and not self._claim.strikes
+        until = self._started_at + (0 if first_of_many else _START_WORK_FOR)
+        for sent, planned in enumerate(self._work.chunks()):
+            while len(flight.calls) >= permits and time.monotonic() < until:
+                self._crowded = True
+                self._settle(flight.land(until))
+            if self._stopped or (sent >= permits and time.monotonic() >= until):
+                return False
+            if chunk := planned.still_wanted():
+                if not (replica := flight.pick()):
+                    self._stopped = True
+                    return False
+                flight.launch(chunk, replica, self._work.planner.settings.request_timeout)
+        return True
+
+    def _share_the_rest(self) -> None:
+        work = self._work
+        work.ledger.commit()
+        keep = [member for call in self._flight.calls for member in call.chunk.members]
+        keep += [member for setback in work.setbacks for member in setback.members]
+        work.lease.share(keep, pace=self._pace(), permits=len(self._flight.calls))
+
+    def _pace(self) -> int | None:
+        job = self._work.jobs[-1]
+        if (unit_rows := self._work.planner.unit_rows(job)) is None:
+            return None
+        speed = self._rows_landed / (time.monotonic() - self._started_at)
+        return slice_rows(speed, job.bytes / job.rows, unit_rows, self._claim.permits)
+
+    def _settle(self, landing: Landing | None) -> None:
+        if landing is None:
+            return
+        self._rows_landed += landing.call.chunk.size if landing.failure is None else 0
+        self._failures_in_a_row = 0 if landing.failure is None else self._failures_in_a_row + 1
+        if landing.failure and (chunk := landing.call.chunk.still_wanted()):
+            self._handle(landing.call, chunk, landing.failure)
+        self._stopped |= self._failures_in_a_row >= _FAILURES_IN_A_ROW or self._work.pause is not None
+
+    def _handle(self, call: Call, chunk: Chunk, failure: Failure) -> None:
+        work, cause = self._work, failure.cause
+        spec, settings = work.planner.spec, work.planner.settings
+        self._flight.counts["retries"] += 1
+        one_job = all(segment.job is chunk.segments[0].job for segment in chunk.segments)
+        surely_its_own = not (call.chunk.divisible or spec.merges_requests)
+
+        if cause in (Cause.OUTAGE, Cause.BUSY):
+            work.wait_out(chunk, failure)
+            self._turned_away |= cause is Cause.BUSY
+            self._stopped |= cause is Cause.BUSY
+        elif cause.crash:
+            # Once may be chance. After twice, each more try would cost another restart.
+            again = self._claim.strikes > 0
+            work.set_back(Setback(chunk.members, work.note_crash(failure), int(not again), alone=again))
+        elif cause is Cause.MALFORMED and one_job and len(chunk.segments) == len(call.chunk.segments):
+            work.ledger.fail([chunk.segments[0].job], "model_error", failure.message)
+        elif cause is Cause.INVALID and surely_its_own and not work.planner.request.skip_bad_rows:
+            work.blame(call, failure)
+        elif (
+            cause is Cause.FAULT or (cause is not Cause.INVALID and not chunk.divisible)
+        ) and self._may_retry():
+            strikes = self._claim.strikes + 1
+            delay = backoff(strikes, settings.backoff_base, settings.backoff_cap)
+            detail = f"trying again after an error, {strikes} of {settings.retries}: {failure.message}"
+            work.set_back(Setback(chunk.members, detail, strikes, delay_ms=round(1000 * delay)))
+        else:
+            work.set_back(
+                Setback(chunk.members, f"looking for the rows at fault: {failure.message}", alone=True)
+            )
+
+    def _may_retry(self) -> bool:
+        """A job that is known to have bad rows gets one retry a chunk, or it would crawl."""
+        retries = self._work.planner.settings.retries
+        return self._claim.strikes < (min(1, retries) if self._work.jobs[0].rows_failed else retries)

@@ -1,0 +1,156 @@
+"""Runs one task: claim it, find its model, work through its chunks, and hand back what is left."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tritonq._errors import StoreUnavailable
+from tritonq._options import Request
+from tritonq._settings import ModelSettings
+from tritonq._store import blocks
+from tritonq._store.scripts import present
+from tritonq._store.tasks import Lease, LeaseLost, Member, Pin
+from tritonq_workers._logs import log_context
+from tritonq_workers._plan.chunks import Job
+from tritonq_workers._plan.conform import Refusal
+from tritonq_workers._plan.planner import Planner
+from tritonq_workers._plan.spec import ModelSpec
+from tritonq_workers._run.flight import Flight, Leaving
+from tritonq_workers._run.heartbeat import Holding
+from tritonq_workers._run.inquiry import Inquiry
+from tritonq_workers._run.ledger import Ledger
+from tritonq_workers._run.pipeline import Pipeline
+from tritonq_workers._run.work import Claim, Work
+from tritonq_workers._runtime import Runtime
+from tritonq_workers._tracing import task_span
+from tritonq_workers._triton import wire
+from tritonq_workers._triton.calls import Route
+from tritonq_workers._triton.fleet import Unavailable, VersionMissing
+
+_log = logging.getLogger(__name__)
+Summary = dict[str, Any]
+"""What Flower shows as the task's result."""
+
+
+class JobsFailed(Exception):
+    """Marks the Celery task as failed. The jobs' own records already say so."""
+
+
+def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
+    lease = Lease(runtime.redis, task_id, runtime.settings.lease_seconds)
+    asked_at = time.monotonic()
+    answer, inputs = lease.claim(message_id)
+    if "refused" in answer:
+        return {"skipped": answer["refused"]}
+    claim = Claim(jobs=[_job(fields, asked_at) for fields in answer.pop("jobs")], **answer)
+    holding = Holding(lease, claim.jobs, claim.permits, runtime.is_leaving)
+    context = log_context(task=message_id, model=claim.model, jobs=[job.id for job in claim.jobs])
+    with context, runtime.heartbeat.keeping(holding):
+        task = _Task(runtime, claim, holding, inputs)
+        try:
+            summary = task.run()
+        except (LeaseLost, StoreUnavailable) as error:
+            _log.warning("left the task to the sweeper: %s", str(error) or "its lease is lost")
+            return {"skipped": "the lease is lost"}
+        except Exception as error:
+            lease.give_up(f"the worker raised {type(error).__name__}")
+            raise
+        rows = task.ledger.rows
+        summary |= {"rows": rows, "rows_per_s": round(rows / (time.monotonic() - asked_at), 1)}
+        _log.info("task done: %s", summary)
+    if task.ledger.failures:
+        raise JobsFailed(f"{task.ledger.failures[0]} {summary}")
+    return summary
+
+
+class _Task:
+    def __init__(
+        self, runtime: Runtime, claim: Claim, holding: Holding, inputs: Sequence[bytes | None]
+    ) -> None:
+        self._runtime, self._claim, self._holding, self._lease = runtime, claim, holding, holding.lease
+        self._request = Request.decode(claim.request)
+        self._settings = runtime.settings.of_model(claim.model)
+        self._fleet = runtime.fleets.of(claim.model)
+        self._inputs = dict(zip(claim.jobs, inputs, strict=True))
+        self._pin = claim.jobs[0].pin if claim.jobs else None
+        # A task runs one version. Jobs that are pinned otherwise are handed back at its end.
+        self._jobs = [job for job in claim.jobs if job.pin == self._pin]
+        self.ledger = Ledger(self._lease, claim.jobs)
+
+    def run(self) -> Summary:
+        summary: Summary = {"jobs": len(self._jobs)}
+        version = self._pin.version if self._pin else self._request.version
+        try:
+            spec = self._fleet.resolve(self._claim.model, version, load=self._settings.load_on_demand)
+        except Unavailable as why:
+            self._lease.finish(pause=str(why))
+            return summary | {"waiting": str(why)}
+        except VersionMissing as why:
+            self._await_version(str(version), str(why))
+            return summary | {"waiting": str(why)}
+        except Refusal as refusal:
+            self.ledger.fail(self._jobs, "version_gone" if self._pin else refusal.code, str(refusal))
+            self._lease.finish(reached=True)
+            return summary
+        with task_span(spec, self._jobs) as trace_headers:
+            work = self._prepare(spec, trace_headers)
+            self._do(work)
+        waiting = work.pause or next((setback.detail for setback in work.setbacks), None)
+        return summary | present(version=spec.version, waiting=waiting)
+
+    def _await_version(self, version: str, why: str) -> None:
+        if not (self._pin or self._fleet.knows(self._claim.model, version)):
+            self.ledger.fail(self._jobs, "model_not_found", why)
+        elif self._claim.waited_ms >= 1000 * self._settings.version_grace:
+            remedy = "submit the job again, and let the model's version_policy keep old versions loaded"
+            self.ledger.fail(self._jobs, "version_gone", f"{why}: {remedy}")
+        members = [Member(job.id, job.run, *span) for job in self._jobs for span in job.spans]
+        self._lease.finish(setbacks=[self._claim.waiting(members, why)], reached=True)
+
+    def _prepare(self, spec: ModelSpec, trace_headers: dict[str, str]) -> Work:
+        pin = self._lease.pin = self._pin or Pin(spec.version, self._settings.group_by_length)
+        parameters = {**self._request.parameters, **_scheduling(self._settings)}
+        head = wire.request_head(spec.name, spec.version, self._request.outputs, parameters)
+        route = Route(spec, head, tuple(trace_headers.items()), self._holding.inbox)
+        planner = Planner(spec, self._request, self._settings, pin.sorted, self._read)
+        flight = Flight(route, self._fleet, self._holding, self.ledger)
+        return Work(self._claim, self._jobs, self._holding, planner, flight, self.ledger)
+
+    def _do(self, work: Work) -> None:
+        try:
+            if work.jobs:
+                (Inquiry if self._claim.alone else Pipeline)(work).run()
+        except Leaving:
+            pass
+        finally:
+            work.flight.abort()
+        self.ledger.commit()
+        counts = work.flight.counts
+        counts["chunk_room"] = max(counts["chunk_rows"], counts["chunks"] * work.planner.spec.max_batch_size)
+        self._lease.finish(
+            setbacks=work.setbacks,
+            counts=+counts,
+            pace=work.pace,
+            limit=work.limit,
+            pause=work.pause,
+            reached=True,
+        )
+
+    def _read(self, job: Job, field: int | str) -> bytes | None:
+        return self._inputs[job] or blocks.read_input(self._runtime.redis, job.id, field)
+
+
+def _job(fields: dict[str, Any], asked_at: float) -> Job:
+    fields["deadline"] = asked_at + fields.pop("left_ms") / 1000
+    if "pin" in fields:
+        fields["pin"] = Pin(**fields["pin"])
+    return Job(**fields)
+
+
+def _scheduling(settings: ModelSettings) -> dict[str, int]:
+    """The request parameters that Triton's own scheduler reads. Its timeout is in microseconds."""
+    timeout = settings.triton_queue_timeout
+    return present(priority=settings.triton_priority or None, timeout=timeout and round(1e6 * timeout))

@@ -1,0 +1,104 @@
+"""Inference requests and responses as bytes, with as few copies of the tensors as gRPC allows."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tritonclient.grpc import service_pb2
+
+from tritonq._tensors import DATATYPES, DTYPES, Array, bytes_array
+
+_RAW_INPUT_CONTENTS = b"\x3a"  # The protobuf tag of that field of ModelInferRequest.
+_LENGTH = struct.Struct("<I")
+_PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
+
+
+class Malformed(Exception):
+    """A response whose tensors are not what it says they are."""
+
+
+def request_head(model: str, version: str, outputs: Sequence[str], parameters: Mapping[str, Any]) -> bytes:
+    """What all of a task's requests begin with. Protobuf merges messages that are written end to end."""
+    request = service_pb2.ModelInferRequest(model_name=model, model_version=version)
+    for name in outputs:
+        request.outputs.add(name=name)
+    for name, value in parameters.items():
+        if type(value) is int and value >= 2**63:
+            request.parameters[name].uint64_param = value
+        else:
+            setattr(request.parameters[name], _PARAMETER_FIELDS[type(value)], value)
+    return bytes(request.SerializeToString())
+
+
+def request_parameters(**parameters: Any) -> bytes:
+    return request_head("", "", (), parameters)
+
+
+def encode_request(head: bytes, parts: Sequence[Mapping[str, Array]]) -> bytes:
+    """A request whose inputs are these parts, joined along axis 0."""
+    described = service_pb2.ModelInferRequest()
+    contents: list[Any] = []
+    for name, first in parts[0].items():
+        arrays = [part[name] for part in parts]
+        shape = [sum(map(len, arrays)), *first.shape[1:]] if first.ndim else []
+        described.inputs.add(name=name, datatype=DATATYPES[first.dtype], shape=shape)
+        raw = [_raw(array) for array in arrays]
+        contents += [_RAW_INPUT_CONTENTS, _varint(sum(map(len, raw))), *raw]
+    return b"".join([head, described.SerializeToString(), *contents])
+
+
+def decode_outputs(response: Any) -> dict[str, Array]:
+    contents = response.raw_output_contents
+    return {
+        output.name: _array(output, contents[number] if number < len(contents) else b"")
+        for number, output in enumerate(response.outputs)
+    }
+
+
+def decode_parameters(response: Any) -> dict[str, Any]:
+    return {
+        name: getattr(value, field)
+        for name, value in response.parameters.items()
+        if (field := value.WhichOneof("parameter_choice"))
+    }
+
+
+def _raw(array: Array) -> Any:
+    if array.dtype.hasobject:
+        return b"".join([_LENGTH.pack(len(value)) + value for value in array.flat])
+    return array.reshape(-1).view(np.uint8) if array.flags.c_contiguous and array.size else array.tobytes()
+
+
+def _varint(number: int) -> bytes:
+    digits = bytearray()
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    return bytes([*digits, number])
+
+
+def _array(output: Any, raw: bytes) -> Array:
+    shape, dtype = tuple(output.shape), DTYPES[output.datatype]
+    count = math.prod(shape)
+    if dtype.hasobject:
+        if len(values := _split(raw)) == count:
+            return bytes_array(values, shape)
+    elif len(raw) == count * dtype.itemsize:
+        return np.frombuffer(raw, dtype).reshape(shape)
+    hint = "" if raw else ": this Triton's Python backend does that under NumPy 2, so give the model numpy<2"
+    raise Malformed(
+        f"output {output.name!r} is {output.datatype} {list(shape)} but has {len(raw)} bytes{hint}"
+    )
+
+
+def _split(raw: bytes) -> list[bytes]:
+    values, at = [], 0
+    while at + _LENGTH.size <= len(raw):
+        end = at + _LENGTH.size + _LENGTH.unpack_from(raw, at)[0]
+        values.append(raw[at + _LENGTH.size : end])
+        at = end
+    return values if at == len(raw) else []
