@@ -1,0 +1,1 @@
+"""The HTTP gateway: the Open Inference Protocol, through the queue. `tritonq.gateway` is its public face."""
