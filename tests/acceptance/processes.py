@@ -2,20 +2,11 @@
 
 import os
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 TRITONQ = [sys.executable, "-m", "tritonq"]
-
-
-def until(condition, timeout=30):
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s"
-        time.sleep(0.05)
-    return value
 
 
 def processes_with(mark):
@@ -30,6 +21,4 @@ def processes_with(mark):
 
 
 def env_with(**variables):
-    """Our variables without any deployment's settings, and then these."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith("TRITONQ_") or "_STACK_" in k}
-    return kept | {name: str(value) for name, value in variables.items()}
+    return os.environ | {name: str(value) for name, value in variables.items()}

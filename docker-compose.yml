@@ -1,0 +1,83 @@
+# docker compose up --build --wait     (docs/docker.md)
+name: tritonq
+
+x-tritonq: &tritonq
+  build: .
+  init: true
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  environment: &settings
+    TRITONQ_REDIS_URL: redis://redis:6379/0
+    TRITONQ_TRITON_URL: triton:8001
+    TRITONQ_CONFIG: /etc/tritonq.toml
+  volumes:
+    - ./configs/tritonq.toml:/etc/tritonq.toml:ro
+  # Not on Triton: jobs wait for it, however long its models take to load.
+  depends_on:
+    redis:
+      condition: service_healthy
+
+x-probe: &probe
+  interval: 10s
+  timeout: 10s
+  retries: 3
+  start_period: 30s
+
+services:
+  redis:
+    image: redis:8
+    command: [redis-server, /etc/redis.conf, --dir, /data, --port, "6379", --protected-mode, "no",
+              --maxmemory, "${REDIS_MAXMEMORY:-4gb}"]
+    restart: unless-stopped
+    stop_grace_period: 30s
+    ports: ["127.0.0.1:${REDIS_PORT:-6379}:6379"]
+    volumes:
+      - ./configs/redis.conf:/etc/redis.conf:ro
+      - redis-data:/data
+    healthcheck:
+      <<: *probe
+      # -e fails on the LOADING reply too.
+      test: [CMD, redis-cli, -e, -p, "6379", ping]
+
+  triton:
+    image: ${TRITON_IMAGE:-nvcr.io/nvidia/tritonserver:24.10-py3}
+    command: [tritonserver, --model-repository=/models, --http-port=8000, --grpc-port=8001, --metrics-port=8002]
+    restart: unless-stopped
+    # Python models pass their tensors through shared memory.
+    shm_size: 1gb
+    ports: ["127.0.0.1:${TRITON_PORT:-8001}:8001"]
+    volumes:
+      - ${MODELS:-./examples/models}:/models:ro
+    healthcheck:
+      <<: *probe
+      test: [CMD, curl, -fsS, "http://127.0.0.1:8000/v2/health/ready"]
+      start_period: 10m
+
+  # docker compose up --scale worker=4
+  worker:
+    <<: *tritonq
+    command: [tritonq, worker]
+    stop_grace_period: 30s
+    healthcheck:
+      <<: *probe
+      test: [CMD, tritonq, doctor, --probe]
+
+  flower:
+    <<: *tritonq
+    command: [tritonq, flower, --address=0.0.0.0, --port=5555]
+    ports: ["127.0.0.1:${FLOWER_PORT:-5555}:5555"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:5555/healthcheck')"]
+
+  gateway:
+    <<: *tritonq
+    command: [tritonq, gateway, --host=0.0.0.0, --port=8080]
+    ports: ["127.0.0.1:${GATEWAY_PORT:-8080}:8080"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/v2/health/live')"]
+
+volumes:
+  redis-data:
