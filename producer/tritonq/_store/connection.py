@@ -69,6 +69,9 @@ class Connection:
         replies: list[Any] = self.pipeline([("MULTI",), *commands, ("EXEC",)])[-1]
         return replies
 
+    def info(self) -> dict[str, str]:
+        return _fields(self.execute("INFO"))
+
     def open(self) -> Any:
         """A connection of the caller's own."""
         address = self.address
@@ -129,11 +132,9 @@ class Connection:
 
     def _inspect(self, link: Any) -> None:
         try:
-            text = b"".join(_exchange(link, [("INFO", "server"), ("INFO", "memory")])).decode()
+            info = _fields(_exchange(link, [("INFO",)])[0])
         except exceptions.NoPermissionError:
-            link.disconnect()
-            text = ""
-        info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+            info = {}
         version = info.get("redis_version")
         if version and int(version.split(".")[0]) < _OLDEST_REDIS:
             raise StoreUnavailable(f"Redis at {self.address} is version {version}: use Redis 7 or Valkey")
@@ -173,6 +174,10 @@ def _exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
         if isinstance(reply, exceptions.RedisError):
             raise reply
     return replies
+
+
+def _fields(info: bytes) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in info.decode(errors="replace").splitlines() if ":" in line)
 
 
 def _will_pass(error: exceptions.RedisError) -> bool:

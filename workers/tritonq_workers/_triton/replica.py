@@ -68,7 +68,7 @@ class Replica:
         """With the bearer token that its file holds now. An unreadable file leaves the last one in use."""
         if time.monotonic() - self._headers_read_at >= _TOKEN_SECONDS:
             headers = {k.lower(): v.get_secret_value() for k, v in self._settings.triton_headers.items()}
-            token = _read_token(file) if (file := self._settings.triton_token_file) else None
+            token = read_token(file) if (file := self._settings.triton_token_file) else None
             if token:
                 headers["authorization"] = f"Bearer {token}"
             if token or not (file and self._headers):
@@ -159,7 +159,7 @@ class Replica:
         return None
 
 
-def _read_token(file: Path) -> str | None:
+def read_token(file: Path) -> str | None:
     try:
         token = file.read_text("utf-8-sig").strip()
     except (OSError, UnicodeDecodeError):

@@ -1,0 +1,32 @@
+"""Settings that load, and still do not do what their author meant."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from importlib import import_module
+
+from tritonq._errors import InvalidSettings
+from tritonq._settings import Section, Settings, did_you_mean
+from tritonq_workers._doctor.findings import Finding, ok, problem, warning
+
+_DEFINE_TABLES = ("tritonq._gateway.settings", "tritonq_workers._stack.settings")
+
+
+def check_settings(settings: Settings) -> Iterator[Finding]:
+    file = os.environ.get("TRITONQ_CONFIG")
+    yield ok(f"namespace {settings.namespace!r}, with {file or 'no settings file'}")
+    for module in _DEFINE_TABLES:
+        with contextlib.suppress(ModuleNotFoundError):  # Its extra is not installed.
+            import_module(module)
+    known = {"TRITONQ_CONFIG"}
+    for section in Section.__subclasses__():
+        known |= {f"{section.model_config.get('env_prefix')}{name}".upper() for name in section.model_fields}
+        try:
+            section.load()
+        except InvalidSettings as error:
+            yield problem(str(error))
+    for name in sorted(os.environ):
+        if name.upper().startswith("TRITONQ_") and name.upper() not in known:
+            yield warning(f"{name} is no setting{did_you_mean(name, known)}", "correct it or unset it")
