@@ -135,9 +135,7 @@ class Connection:
             info = _fields(_exchange(link, [("INFO",)])[0])
         except exceptions.NoPermissionError:
             info = {}
-        version = info.get("redis_version")
-        if version and int(version.split(".")[0]) < _OLDEST_REDIS:
-            raise StoreUnavailable(f"Redis at {self.address} is version {version}: use Redis 7 or Valkey")
+        check_version(info, self.address)
         if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
             _log.warning(
                 "Redis at %s evicts keys when it is full (maxmemory-policy %s), which loses jobs and "
@@ -159,6 +157,12 @@ class Connection:
         else:
             problem = f"answered with an error: {error}"
         return StoreUnavailable(f"Redis at {self.address} {problem}")
+
+
+def check_version(info: dict[str, str], address: RedisAddress) -> None:
+    version = info.get("redis_version")
+    if version and int(version.split(".")[0]) < _OLDEST_REDIS:
+        raise StoreUnavailable(f"Redis at {address} is version {version}: use Redis 7 or Valkey")
 
 
 def _empty_pool() -> queue.LifoQueue[Any]:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from tritonq._settings import Settings
+from tritonq_workers._admin.terminal import printable
 from tritonq_workers._doctor import presence
 from tritonq_workers._doctor.checkup import checkup
 
@@ -39,13 +40,9 @@ def doctor(
             findings.append({"subject": subject, **asdict(finding)})
             if not as_json:
                 level = typer.style(f"{finding.level:<7}", fg=_COLOURS[finding.level])
-                typer.echo(f"  {level}  {_printable(finding.message)}")
+                typer.echo(f"  {level}  {printable(finding.message)}")
                 if finding.fix:
-                    typer.echo(f"           fix: {_printable(finding.fix)}")
+                    typer.echo(f"           fix: {printable(finding.fix)}")
     if as_json:
         print(json.dumps(findings, indent=2))
     raise typer.Exit(int(any(finding["level"] == "problem" for finding in findings)))
-
-
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Generator, Iterator
 
 from tritonq._errors import InvalidSettings, TritonqError
@@ -17,13 +16,13 @@ from tritonq_workers._doctor.store import check_redis
 
 def checkup() -> Iterator[tuple[str, Finding]]:
     """Each finding with its subject. One subject's trouble does not hide the next one's."""
-    logging.getLogger("tritonq").setLevel(logging.ERROR)  # Its warning of eviction is a finding here.
     try:
         settings = Settings.load()
     except InvalidSettings as error:
         yield "Settings", problem(str(error))
         return
     redis = Connection(settings.model_copy(update={"redis_patience": 1}))
+    redis.ever_reached = True  # What it would warn of at first contact are findings here.
     yield from _about("Settings", check_settings(settings))
     if (yield from _about("Redis", check_redis(settings, redis))):
         yield from _about("Workers", check_workers(settings, redis))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tritonq._errors import StoreUnavailable
 from tritonq._settings import MIB, Settings
-from tritonq._store.connection import Connection
+from tritonq._store.connection import Connection, check_version
 from tritonq_workers._doctor.findings import Finding, ok, problem, warning
 
 _ADMIT_UP_TO = 0.7
@@ -25,6 +25,7 @@ def check_redis(settings: Settings, redis: Connection) -> Iterator[Finding]:
             "give the user +info",
         )
         return
+    check_version(info, redis.address)
     yield ok(f"Redis {info['redis_version']} at {redis.address}")
     yield from judge(info, settings)
     if info["role"] == "master":

@@ -1,0 +1,1 @@
+"""What `tritonq models` and `tritonq server` ask of Triton, and how they show it."""
