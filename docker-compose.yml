@@ -73,7 +73,8 @@ services:
 
   gateway:
     <<: *tritonq
-    command: [tritonq, gateway, --host=0.0.0.0, --port=8080]
+    # The port is published on loopback only. Remove --no-auth when you set API keys.
+    command: [tritonq, gateway, --host=0.0.0.0, --port=8080, --no-auth]
     ports: ["127.0.0.1:${GATEWAY_PORT:-8080}:8080"]
     healthcheck:
       <<: *probe

@@ -1,7 +1,10 @@
 """`tritonq demo`, on its real input and model."""
 
+import os
 import re
 import subprocess
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 import numpy as np
 import onnxruntime

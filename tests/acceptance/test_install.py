@@ -7,7 +7,6 @@ import zipfile
 import pytest
 
 from tests.acceptance.processes import ROOT, env_with
-from tritonq_workers.testing import Stack
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 SUBMIT_AND_FETCH = """
@@ -50,10 +49,9 @@ def test_the_wheel_holds_every_file_of_both_packages(wheel):
 
 
 @pytest.mark.timeout(600)
-def test_the_base_install_submits_and_fetches_and_holds_no_grpc(wheel, tmp_path):
+def test_the_base_install_submits_and_fetches_and_holds_no_grpc(wheel, shared, tmp_path):
     programs = install(tmp_path / "base", "-c", ROOT / "constraints.txt", wheel)
-    with Stack(ROOT / "examples/models") as stack:
-        ran = run([programs / "python", "-c", SUBMIT_AND_FETCH], tmp_path, **stack.env)
+    ran = run([programs / "python", "-c", SUBMIT_AND_FETCH], tmp_path, **shared.env())
     assert ran.returncode == 0, ran.stderr
     result, installed = ran.stdout.splitlines()
     assert result == "[[2.0, 4.0]]"
@@ -66,7 +64,8 @@ def test_the_base_install_submits_and_fetches_and_holds_no_grpc(wheel, tmp_path)
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def check_a_full_install_runs_the_demo_with_nothing_cached(source, wheel, tmp_path):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    # Older pips refuse a git URL with no host.
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     programs = install(tmp_path / "all", f"tritonq[all] @ {url}")
     ran = run([programs / "tritonq", "demo"], tmp_path, XDG_CACHE_HOME=tmp_path / "cache")
     assert ran.returncode == 0, ran.stderr

@@ -42,13 +42,13 @@ def demo(
     if save and not save.parent.is_dir():
         raise InvalidInput(f"cannot save to {save}: there is no folder {save.parent}")
     queries = queries or _QUERIES
-    entries = docstring_summaries(rows)
-    if not entries:
-        raise StackError("this Python has no source of its standard library, which is the demo's input")
-    names, texts = map(list, zip(*entries, strict=True))
 
     with TemporaryDirectory(prefix="tritonq-demo-") as folder:
         models = build_repository(Path(folder))
+        entries = docstring_summaries(rows)
+        if not entries:
+            raise StackError("this Python has no source of its standard library, which is the demo's input")
+        names, texts = map(list, zip(*entries, strict=True))
         say("Starting Redis, Triton and a worker ...")
         with Stack(models) as stack, stack.client() as client:
             embeddings = _embed(client, texts)

@@ -4,6 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
+# onnxruntime reads this as it loads. A demo should report to nobody.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 import numpy as np
 import onnxruntime
 import triton_python_backend_utils as triton

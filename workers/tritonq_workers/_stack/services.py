@@ -5,6 +5,8 @@ from __future__ import annotations
 import secrets
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from tritonq_workers._stack.ports import LOOPBACK, accepts, free_port
@@ -44,10 +46,6 @@ class _WebService(Process):
     def _command(self) -> tuple[Sequence[str], Mapping[str, str]]:
         return [*_TRITONQ, *self._args], self._env
 
-    def _ready(self) -> bool:
-        # No route is asked, since a login or a URL prefix would hide it.
-        return accepts(LOOPBACK, self.port)
-
 
 class Flower(_WebService):
     def __init__(
@@ -55,9 +53,21 @@ class Flower(_WebService):
     ) -> None:
         super().__init__("Flower", ["flower", f"--address={LOOPBACK}", *args], env, folder, port)
 
+    def _ready(self) -> bool:
+        # No route is asked, since a URL prefix or TLS would hide it.
+        return accepts(LOOPBACK, self.port)
+
 
 class Gateway(_WebService):
     def __init__(
         self, env: Mapping[str, str], folder: Path, *, port: int | None = None, args: Sequence[str] = ()
     ) -> None:
         super().__init__("The gateway", ["gateway", f"--host={LOOPBACK}", *args], env, folder, port)
+
+    def _ready(self) -> bool:
+        with closing(HTTPConnection(LOOPBACK, self.port, timeout=1)) as http:
+            try:
+                http.request("GET", "/v2/health/live")
+                return http.getresponse().status == 200
+            except (OSError, HTTPException):
+                return False
