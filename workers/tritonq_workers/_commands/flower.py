@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import typer
 
-from tritonq._settings import Settings
-from tritonq_workers._app import App
+from tritonq_workers._flower.server import serve
 
 
 def flower(context: typer.Context) -> None:
-    """Run Flower. Further options go to Flower, such as --port and --basic-auth."""
-    app = App(Settings.load())
-    app.set_current()
-    app.start(["flower", "--address=127.0.0.1", *context.args])
+    """Run Flower, with the Inference tab and Prometheus metrics.
+
+    Further options go to Flower, as --port=5555, --basic-auth=USER:PASSWORD, --url-prefix=PATH,
+    --read-only or --address=0.0.0.0. It listens on loopback unless it has a login or an address.
+    """
+    serve(context.args)
