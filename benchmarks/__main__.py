@@ -1,0 +1,54 @@
+"""Runs the cases, each on fresh servers, and prints one table."""
+
+import argparse
+import os
+import sys
+from functools import partial
+from tempfile import TemporaryDirectory
+
+from benchmarks import footprint, report, scaling, throughput
+from benchmarks.rig import Rig
+
+CASES = {
+    "large": throughput.large_job,
+    "small": throughput.small_jobs,
+    "latency": throughput.round_trip,
+    "minilm": throughput.minilm,
+    "replicas": scaling.replicas,
+    "overtaking": scaling.small_behind_large,
+    "memory": footprint.gibibyte,
+    "growth": scaling.growth,
+    "waiters": footprint.waiters,
+    "large-aof": partial(throughput.large_job, persistent=True),
+    "small-aof": partial(throughput.small_jobs, persistent=True),
+    "gateway": footprint.gateway,
+    "redis": footprint.redis_cost,
+    "pools": scaling.pools,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(CASES)}")
+    parser.add_argument("--rounds", type=int, default=5, help="the slowest cases take at most 3")
+    parser.add_argument("--chart", metavar="FILE", help="also draw the comparisons with the peers")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    for name in [name for name in os.environ if name.startswith("TRITONQ_") and "_STACK_" not in name]:
+        del os.environ[name]
+
+    print(report.HEADER)
+    figures = []
+    for name in arguments.cases or CASES:
+        with TemporaryDirectory(prefix="tritonq-bench-") as folder, Rig(folder, arguments.rounds) as rig:
+            measured = CASES[name](rig)
+        print(*report.table_rows(measured), sep="\n", flush=True)
+        figures += measured
+    if arguments.chart:
+        report.draw_chart(figures, arguments.chart)
+    return any(figure.met is False for figure in figures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

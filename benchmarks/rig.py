@@ -1,0 +1,74 @@
+"""The servers and the data that the cases share."""
+
+import secrets
+import shutil
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import redis
+
+from tritonq import Client
+from tritonq_workers._demo import repository as minilm
+from tritonq_workers._stack.redis import RedisServer
+from tritonq_workers._stack.services import Worker
+from tritonq_workers._stack.triton import TritonServer
+
+WIDTH, BATCH = 384, 64
+_CONFIG = """backend: "python" max_batch_size: 64 instance_group [{{ kind: KIND_CPU }}]
+input [{{ name: "X" data_type: TYPE_FP32 dims: [{width}] }}]
+output [{{ name: "Y" data_type: TYPE_FP32 dims: [{width}] }}]
+parameters {{ key: "sleep" value {{ string_value: "{sleep}" }} }}"""
+
+
+def rows(count, width=WIDTH):
+    return np.random.default_rng(count).random((count, width), np.float32)
+
+
+@dataclass
+class Queue:
+    """tritonq with its default settings: a Redis, a worker and a client."""
+
+    client: Client
+    redis: redis.Redis
+    redis_url: str
+    worker: Worker
+    env: dict
+
+    def empty(self):
+        while listed := self.client.jobs(limit=500):
+            for status in listed:
+                self.client.job(status.id).delete()
+
+
+class Rig(ExitStack):
+    def __init__(self, folder, rounds):
+        super().__init__()
+        self.folder, self.rounds = Path(folder), rounds
+        for name, width, sleep in (("double", WIDTH, 0), ("sleepy", 4, 0.02)):
+            version = self.folder / name / name / "1"
+            version.mkdir(parents=True, exist_ok=True)
+            shutil.copy(Path(__file__).with_name("model.py"), version)
+            (version.parent / "config.pbtxt").write_text(_CONFIG.format(width=width, sleep=sleep))
+
+    def triton(self, model):
+        if model == "minilm":
+            models = minilm.build_repository(self.folder / model)
+            return self.enter_context(TritonServer(models, self.folder, packages=minilm.PACKAGES)).url
+        return self.enter_context(TritonServer(self.folder / model, self.folder)).url
+
+    @cached_property
+    def double(self):
+        """The address of a Triton that serves the doubling model."""
+        return self.triton("double")
+
+    def redis(self, persistent=False):
+        return self.enter_context(RedisServer(self.folder / secrets.token_hex(4), persistent=persistent))
+
+    def queue(self, *tritons, persistent=False, args=()):
+        url = self.redis(persistent).url
+        env = {"TRITONQ_REDIS_URL": url, "TRITONQ_TRITON_URL": ",".join(tritons or [self.double])}
+        worker = self.enter_context(Worker(env, self.folder, args=args))
+        return Queue(self.enter_context(Client(url)), redis.Redis.from_url(url), url, worker, env)
