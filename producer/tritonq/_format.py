@@ -19,6 +19,8 @@ T = TypeVar("T")
 Label = int | str
 BLOCK_BYTES = (1 << 20) - 8192
 """Just under 1 MiB with the framing, since jemalloc rounds anything more up to 1.25 MiB."""
+SORTABLE_ROWS = 1024
+"""The most rows in a block of text or of mixed shapes, and so the furthest that sorting moves a row."""
 BARE = ""
 """The name of an input that was given without one."""
 

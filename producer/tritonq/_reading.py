@@ -6,14 +6,15 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 
 from tritonq._errors import InvalidInput, JobFailed, StoreUnavailable, TritonqError, WaitTimeout
-from tritonq._format import Piece, Unreadable
+from tritonq._format import SORTABLE_ROWS, Piece, Unreadable
 from tritonq._merge import Merger, RowOrder, response_part
 from tritonq._options import timeout_seconds
 from tritonq._results import Part, Result
 from tritonq._status import JobStatus, error_of, model_version, to_status
 from tritonq._steps import Pause, Steps
+from tritonq._store import blocks
 from tritonq._store.events import Events, Watch
-from tritonq._store.jobs import JobStore, Snapshot, check_format, not_found
+from tritonq._store.jobs import JobStore, Record, Snapshot, check_format, not_found
 
 _REREAD_SECONDS = 2.0
 _OUTAGE_SECONDS = 0.5
@@ -71,6 +72,12 @@ class Reader:
             for collector in (yield from self._collect(some, stop_at_error=not keep_errors)):
                 outcomes[collector.job_id] = collector.error or collector.result()
         yield [outcomes[job_id] for job_id in ids]
+
+    def cursor_before(self, record: Record, row: int) -> int:
+        """A cursor from which on every row from `row` up is still to come."""
+        if "responses" in record or "sequences" in record or row <= SORTABLE_ROWS:
+            return 0
+        return blocks.piece_start(self._store.redis, record["id"], row - SORTABLE_ROWS)
 
     def _collect_committed(self, job_id: str) -> Generator[Pause, None, _Collector]:
         """Whatever is committed when the job ends or the wait runs out."""

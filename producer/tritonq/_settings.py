@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import difflib
 import os
 import tomllib
@@ -83,7 +84,7 @@ class Section(BaseSettings):
         path = [str(step) for step in problem["loc"]]
         name = ".".join(filter(None, [cls.table, *path]))
         if problem["type"] == "extra_forbidden":
-            return f"unknown setting {name!r}{did_you_mean(path[-1], cls.model_fields)}"
+            return f"unknown setting {name!r}{did_you_mean(path[-1], {*cls.model_fields} - {path[-1]})}"
         reason: str = problem["msg"].removeprefix("Value error, ")
         if len(path) == 1:
             name += f" ({cls.model_config.get('env_prefix')}{path[0].upper()})"
@@ -102,7 +103,9 @@ def _read_file() -> dict[str, Any]:
     if not path:
         return {}
     try:
-        file = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        data = Path(path).read_bytes()
+        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        file = tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
     except OSError as error:
         raise InvalidSettings(
             f"TRITONQ_CONFIG names {path}, which cannot be read: {error.strerror}"

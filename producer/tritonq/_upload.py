@@ -9,12 +9,11 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from tritonq._errors import InvalidInput
-from tritonq._format import BLOCK_BYTES, Block, Label
+from tritonq._format import BLOCK_BYTES, SORTABLE_ROWS, Block, Label
 from tritonq._settings import MIB, Settings
 from tritonq._tensors import Array, Column, row_sizes
 
 LARGEST_ROW = 256 * MIB
-_SORTABLE_ROWS = 1024
 _RAGGED_FRAMING = 64
 _MOST_CUTS = 1024
 
@@ -99,7 +98,7 @@ class Upload:
         ends, starts = np.cumsum(sizes), [0]
         while (start := starts[-1]) < self.rows:
             fits = int(np.searchsorted(ends, ends[start] - sizes[start] + BLOCK_BYTES, side="right"))
-            starts.append(min(max(fits, start + 1), self.rows if self.lengths else start + _SORTABLE_ROWS))
+            starts.append(min(max(fits, start + 1), self.rows if self.lengths else start + SORTABLE_ROWS))
         return starts
 
 

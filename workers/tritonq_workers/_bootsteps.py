@@ -11,7 +11,9 @@ from kombu.asynchronous import get_event_loop
 
 from tritonq._store import tasks
 from tritonq._store.connection import Connection
+from tritonq_workers._doctor import roll
 from tritonq_workers._loop import Loop
+from tritonq_workers._notices import delivery_loops
 from tritonq_workers._presence import PRESENCE_SECONDS, Presence
 
 _log = logging.getLogger(__name__)
@@ -22,9 +24,12 @@ _SWEEP_SECONDS = 0.05
 class _ThreadPool(thread.TaskPool):  # type: ignore[misc]
     """Wakes Celery's event loop when a task ends. It would else see the free slot up to a second later."""
 
+    def on_start(self) -> None:
+        self._hub = get_event_loop()  # After a reconnection Celery goes on with this one, but unlists it.
+
     def on_apply(self, *args: Any, **options: Any) -> Any:
         result = super().on_apply(*args, **options)
-        result.f.add_done_callback(lambda _: get_event_loop().call_soon(lambda: None))
+        result.f.add_done_callback(lambda _: self._hub.call_soon(lambda: None))
         return result
 
 
@@ -44,20 +49,21 @@ class Background(bootsteps.StartStopStep):  # type: ignore[misc]
         self._in_process = _POOLS[module] == "threads"
         if self._in_process:
             worker.pool_cls = _ThreadPool
-        self._loops: list[Loop] = []
 
     def create(self, worker: Any) -> None:
         slots, self._redis = worker.concurrency, Connection(worker.app.settings)
         processes = 1 if self._in_process else slots
         worker.presence = Presence(self._redis, worker.hostname, slots=slots, processes=processes)
-
-    def start(self, worker: Any) -> None:
-        if self._in_process:
-            worker.app.runtime()
         self._loops = [
             Loop("sweeper", self._sweep, _SWEEP_SECONDS),
             Loop("presence", worker.presence.report, PRESENCE_SECONDS),
+            *delivery_loops(worker.app.settings, self._redis),
         ]
+
+    def start(self, worker: Any) -> None:
+        self._signature = roll.sign(worker.app.settings, worker.hostname)  # For the health probe.
+        if self._in_process:
+            worker.app.runtime()
         for loop in self._loops:
             loop.start()
 

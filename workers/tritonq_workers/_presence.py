@@ -18,7 +18,7 @@ _STALLED_SECONDS = 5.0
 
 class Presence:
     def __init__(self, redis: Connection, name: str, *, slots: int, processes: int) -> None:
-        self._redis, self._name = redis, name
+        self._redis, self._name = redis, f"{name}/{os.getpid()}"  # Celery's default name is not unique.
         self._worker = {
             "host": socket.gethostname(),
             "pid": os.getpid(),

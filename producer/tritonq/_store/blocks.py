@@ -35,3 +35,14 @@ def read_output(redis: Connection, job_id: str, kind: str, cursors: Sequence[int
     fields = [f"{kind}:{cursor}" for cursor in cursors]
     data: list[bytes | None] = redis.execute("HMGET", redis.key("output", job_id), *fields)
     return data
+
+
+def piece_start(redis: Connection, job_id: str, position: int) -> int:
+    """The start of the last piece that starts at or before a position, or 0."""
+    key, cursor, best = redis.key("output", job_id), b"0", 0
+    while True:
+        cursor, found = redis.execute("HSCAN", key, cursor, "MATCH", "stop:*", "COUNT", 1000)
+        starts = (int(field.removeprefix(b"stop:")) for field in found[::2])
+        best = max([best, *(start for start in starts if start <= position)])
+        if cursor == b"0":
+            return best

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import typer
 
 from tritonq._settings import Settings
@@ -14,4 +16,4 @@ def worker(context: typer.Context) -> None:
     """Run a worker. Further options go to `celery worker`, such as --concurrency, --pool and --queues."""
     app = App(Settings.load())
     app.set_current()
-    app.worker_main(["worker", *_DEFAULTS, *context.args])
+    app.worker_main(["worker", *_DEFAULTS, f"--hostname=tritonq-{os.getpid()}@%h", *context.args])

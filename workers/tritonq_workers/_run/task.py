@@ -44,6 +44,8 @@ def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
     asked_at = time.monotonic()
     answer, inputs = lease.claim(message_id)
     if "refused" in answer:
+        if answer.get("newer"):
+            _log.warning(answer["refused"], extra={"task": message_id})
         return {"skipped": answer["refused"]}
     claim = Claim(jobs=[_job(fields, asked_at) for fields in answer.pop("jobs")], **answer)
     holding = Holding(lease, claim.jobs, claim.permits, runtime.is_leaving)

@@ -30,7 +30,9 @@ local function start(job)
 end
 
 local task, newer = find_task(args.task)
-if newer then return refuse('a newer tritonq stored this task: upgrade this worker') end
+if newer then
+  return {encode({refused = 'a newer tritonq stored this task: upgrade this worker', newer = true})}
+end
 local again = task and task.token == args.token
 if not again and not (task and task.message == args.message) then return refuse('the message is out of date') end
 
