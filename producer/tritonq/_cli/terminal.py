@@ -1,0 +1,23 @@
+"""Text for people. What came from a file, a user or a model cannot steer the terminal."""
+
+from __future__ import annotations
+
+import sys
+
+
+def plain(text: str) -> str:
+    """Control characters are spelled out, and further lines are indented."""
+    return "\n    ".join(map(one_line, text.split("\n")))
+
+
+def one_line(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def say(message: str) -> None:
+    """To standard error, since standard output is for data."""
+    print(f"tritonq: {plain(message)}", file=sys.stderr, flush=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
