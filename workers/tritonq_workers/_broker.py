@@ -1,9 +1,14 @@
-"""Celery's settings for our Redis. They must agree with the messages that `lib/5_messages.lua` writes."""
+"""How Celery uses our Redis. Its settings must agree with the messages that `lib/5_messages.lua` writes."""
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 from urllib.parse import quote
+
+from celery.worker.consumer import Consumer
+from celery.worker.state import maybe_shutdown
+from redis import exceptions
 
 from tritonq._settings import Settings
 from tritonq._store.address import RedisAddress
@@ -11,6 +16,36 @@ from tritonq._store.connection import sentinel_options
 
 DEFAULT_QUEUE = "default"
 PRIORITY_STEPS = [0, 3, 6, 9]
+
+_log = logging.getLogger(__name__)
+_LOOK_SECONDS = 1.0
+
+
+class PromptConsumer(Consumer):  # type: ignore[misc]
+    """Goes back to work within a second of Redis's return, wherever it returns."""
+
+    def ensure_connected(self, conn: Any) -> Any:
+        """Celery's own pause between tries grows to 30 seconds."""
+        reported: set[type] = set()
+
+        def report(error: Exception, _: float) -> None:
+            if type(error) not in reported:
+                reported.add(type(error))
+                _log.warning("waiting for Redis at %s: %s", self.app.settings.redis, error)
+
+        pauses = {"interval_start": 0.25, "interval_step": 0.25, "interval_max": _LOOK_SECONDS}
+        return super().ensure_connected(conn.ensure_connection(report, callback=maybe_shutdown, **pauses))
+
+    def register_with_event_loop(self, hub: Any) -> None:
+        super().register_with_event_loop(hub)
+        if self.app.settings.redis.service:
+            hub.call_repeatedly(_LOOK_SECONDS, self._follow_primary, self.app.redis.primary())
+
+    def _follow_primary(self, connected_to: tuple[str, int]) -> None:
+        """Celery would go on waiting for messages at the old primary, which sends no word of a failover."""
+        if (primary := self.app.redis.primary()) != connected_to:
+            _log.warning("the Sentinels name a new primary: %s:%d", *primary)
+            raise exceptions.ConnectionError
 
 
 def broker_settings(settings: Settings) -> dict[str, Any]:
@@ -34,6 +69,7 @@ def broker_settings(settings: Settings) -> dict[str, Any]:
         "broker_connection_retry_on_startup": True,
         "broker_connection_max_retries": None,
         "broker_channel_error_retry": True,
+        "worker_consumer": f"{__name__}:PromptConsumer",
     }
 
 

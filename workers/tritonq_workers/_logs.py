@@ -6,10 +6,13 @@ import contextlib
 import json
 import logging
 import sys
+import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
+
+from tritonq_workers._terminal import printable
 
 _FIELDS = ("model", "task", "jobs")
 _context: ContextVar[dict[str, Any] | None] = ContextVar("log_context", default=None)
@@ -40,7 +43,7 @@ class _Formatter(logging.Formatter):
             entry = {"time": time, "level": record.levelname, "logger": record.name, "message": message}
             return json.dumps(entry | fields)
         # Further lines are indented, so that no message can pose as an entry of its own.
-        message = "\n    ".join(message.splitlines())
+        message = "\n    ".join(map(printable, message.splitlines()))
         named = "".join(f" {name}={json.dumps(value)}" for name, value in fields.items())
         return f"{time} {record.levelname} {message}{named}"
 
@@ -49,6 +52,9 @@ def set_up_logs(log_format: str, level: int | str, file: str | None = None) -> N
     handler = logging.FileHandler(file) if file else logging.StreamHandler(sys.__stderr__)
     handler.setFormatter(_Formatter(as_json=log_format == "json"))
     logging.basicConfig(level=level, handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    # Celery gives this advice at each reconnection. It is about late acknowledgement, which we do not use.
+    warnings.filterwarnings("ignore", r"(?s).*worker_cancel_long_running_tasks_on_connection_loss")
     if logging.getLogger().level > logging.DEBUG:
         # Celery's lines for each task say less than ours.
         for name in ("celery.worker.strategy", "celery.app.trace"):

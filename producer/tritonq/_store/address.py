@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -10,8 +11,13 @@ _FORMS = (
     "write it as redis://[user:password@]host:port/db, rediss://..., unix:///path or "
     "redis+sentinel://host:port,host:port/service, and percent-encode a password's special characters"
 )
-_TLS_OPTIONS = {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname"}
+_TLS_FILES = {"ssl_ca_certs", "ssl_certfile", "ssl_keyfile"}
+_TLS_OPTIONS = _TLS_FILES | {"ssl_cert_reqs", "ssl_check_hostname"}
 _SENTINEL_LOGIN = {"sentinel_username", "sentinel_password"}
+
+
+class _Mistake(ValueError):
+    """Its message quotes nothing of the URL."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class RedisAddress:
     def parse(cls, url: str) -> RedisAddress:
         try:
             return cls._parse(url)
+        except _Mistake:
+            raise
         except ValueError:
             # The parser's own message may quote a piece of the password.
             raise ValueError(_FORMS) from None
@@ -40,14 +48,17 @@ class RedisAddress:
         scheme, _, rest = url.partition("://")
         parts = urlsplit(f"//{rest}")
         query = dict(parse_qsl(parts.query, strict_parsing=bool(parts.query)))
-        if parts.fragment or set(query) - _TLS_OPTIONS - _SENTINEL_LOGIN - {"db"}:
+        # A raw slash in a password would put its rest in the path, which errors show.
+        if parts.fragment or "@" in parts.path or set(query) - _TLS_OPTIONS - _SENTINEL_LOGIN - {"db"}:
             raise ValueError
+        if _TLS_OPTIONS & set(query) and not scheme.startswith("rediss"):
+            raise _Mistake("it has ssl_* options and would connect without TLS: begin it with rediss://")
         login: dict[str, Any] = {
             "username": unquote(parts.username) if parts.username else None,
             "password": unquote(parts.password) if parts.password else None,
         }
-        if scheme == "unix" and parts.path:
-            return cls(socket=unquote(parts.path), db=int(query.get("db", 0)), **login)
+        if scheme == "unix" and parts.path and not parts.hostname:
+            return cls(socket=unquote(parts.path), db=_database(query.get("db", "0")), **login)
         if scheme not in ("redis", "rediss", "redis+sentinel", "rediss+sentinel"):
             raise ValueError
 
@@ -59,7 +70,7 @@ class RedisAddress:
         return cls(
             hosts=tuple((h.hostname or "127.0.0.1", h.port or (26379 if service else 6379)) for h in hosts),
             service=service,
-            db=int(path[0] if path else query.get("db", 0)),
+            db=_database(path[0] if path else query.get("db", "0")),
             tls=_tls_options(query) if scheme.startswith("rediss") else None,
             sentinel_login={k.removeprefix("sentinel_"): query[k] for k in _SENTINEL_LOGIN & set(query)},
             **login,
@@ -70,7 +81,18 @@ class RedisAddress:
         return f"{self.service!r} behind the Sentinels {place}" if self.service else place
 
 
+def _database(number: str) -> int:
+    if not number.isdecimal():
+        raise ValueError
+    return int(number)
+
+
 def _tls_options(query: dict[str, str]) -> dict[str, Any]:
+    for name in sorted(_TLS_FILES & set(query)):
+        if not Path(query[name]).is_file():
+            raise _Mistake(f"its {name} names no file")
+    if query.get("ssl_cert_reqs", "none") not in ("none", "optional", "required"):
+        raise _Mistake("its ssl_cert_reqs must be required, optional or none")
     options: dict[str, Any] = {"ssl_cert_reqs": "required"} | {k: query[k] for k in _TLS_OPTIONS & set(query)}
     checked = query.get("ssl_check_hostname", "true").lower() not in ("0", "false", "no")
     return options | {"ssl_check_hostname": checked and options["ssl_cert_reqs"] != "none"}

@@ -12,6 +12,7 @@ import redis
 from redis import exceptions
 from redis.backoff import NoBackoff
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
 
 from tritonq._errors import QueueFull, StoreUnavailable
 from tritonq._per_process import PerProcess
@@ -39,7 +40,7 @@ class Connection:
         self._pool = PerProcess(_empty_pool)
         self._sentinel = PerProcess(lambda: _sentinel(self.address))
         self._primary: tuple[str, int] | None = None
-        self._primary_checked_at = 0.0
+        self._ask_sentinels_at = 0.0
         self.ever_reached = False
 
     def key(self, kind: str, name: str | None = None) -> str:
@@ -94,13 +95,16 @@ class Connection:
         """Where Redis is now. A planned failover leaves the old primary writable, so we keep asking."""
         if self.address.service is None:
             return self.address.hosts[0]
-        if self._primary is None or time.monotonic() - self._primary_checked_at > _PRIMARY_RECHECK:
-            self._primary_checked_at = time.monotonic()
+        if self._primary is None or time.monotonic() > self._ask_sentinels_at:
+            asked_at = time.monotonic()
+            self._ask_sentinels_at = asked_at + _PRIMARY_RECHECK
             try:
                 self._primary = self._sentinel.get().discover_master(self.address.service)
             except exceptions.ConnectionError:
                 if self._primary is None:
                     raise
+                # Sentinels that time out must not hold up the work of a primary that answers.
+                self._ask_sentinels_at += 5 * (time.monotonic() - asked_at)
         return self._primary
 
     def moved(self, link: Any) -> bool:
@@ -116,8 +120,10 @@ class Connection:
         pool = self._pool.get()
         link = pool.get()
         try:
-            if link is None or self.moved(link):
-                link = self.open()
+            if link is not None and self.moved(link):
+                link.disconnect()
+                link = None
+            link = link or self.open()
             if not self.ever_reached:
                 self._inspect(link)
             return _exchange(link, commands)
@@ -150,8 +156,15 @@ class Connection:
             return QueueFull("Redis is out of memory: try again later, or raise its maxmemory", retry_after=5)
         if isinstance(error, exceptions.AuthenticationError):
             problem = "refused the login: check the user name and password in TRITONQ_REDIS_URL"
-        elif isinstance(error, exceptions.NoPermissionError):
-            problem = f"refused a command ({error}): give the user the keys and channels {self.prefix}*"
+        elif isinstance(error, exceptions.NoPermissionError) or str(error).startswith("ACL failure"):
+            problem = f"refused a command ({error}): give the user the rights that docs/redis.md lists"
+        elif isinstance(error, MasterNotFoundError):
+            problem = (
+                "has no primary that a Sentinel names: start the Sentinels, or correct their addresses, "
+                "the service's name and sentinel_password in TRITONQ_REDIS_URL"
+            )
+        elif isinstance(error, exceptions.ReadOnlyError):
+            problem = "is a read-only replica: point TRITONQ_REDIS_URL at the primary or its Sentinels"
         elif _will_pass(error):
             problem = f"cannot be reached ({error}): start it (`tritonq up`), or correct TRITONQ_REDIS_URL"
         else:
@@ -199,7 +212,9 @@ def _will_pass(error: exceptions.RedisError) -> bool:
 def sentinel_options(address: RedisAddress) -> dict[str, Any]:
     """How to talk to the Sentinels themselves."""
     tls = {"ssl": True, **address.tls} if address.tls else {}
-    return {"socket_timeout": 1, "socket_connect_timeout": 1, **address.sentinel_login, **tls}
+    # Left alone, redis-py would try a dead Sentinel again and again before it asks the next.
+    quick = {"socket_timeout": 1, "socket_connect_timeout": 1, "retry": Retry(NoBackoff(), 0)}
+    return quick | address.sentinel_login | tls
 
 
 def _sentinel(address: RedisAddress) -> Any:

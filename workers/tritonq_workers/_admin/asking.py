@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from tritonq._errors import InvalidInput
-from tritonq._settings import Settings
+from tritonq._settings import Settings, did_you_mean
 from tritonq_workers._triton.fleet import Fleets, addresses_of
 from tritonq_workers._triton.replica import Replica, failure_of
 
@@ -25,7 +25,7 @@ def ask_all(question: Question, *, model: str | None = None, only: str | None = 
     """Each row names its `replica`. One that fails gives a row with an `error`, and hides no other."""
     replicas = _replicas(Settings.load(), model)
     if only:
-        wanted = {only, *addresses_of(only)}
+        wanted = {only, *(addresses_of(only) if ":" in only else ())}
         if not wanted & set(replicas):
             raise InvalidInput(f"--replica {only!r} is none of the replicas: {', '.join(replicas)}")
         replicas = {address: replica for address, replica in replicas.items() if address in wanted}
@@ -38,6 +38,13 @@ def ask_all(question: Question, *, model: str | None = None, only: str | None = 
     return [
         {"replica": address, **row} for address, rows in zip(replicas, answers, strict=True) for row in rows
     ]
+
+
+def check_known(replica: Replica, model: str) -> None:
+    """Triton's own answer to a typo is obscure, and for an unload it is success."""
+    known = sorted({*replica.ready, *replica.not_ready})
+    if replica.lists_models and model not in known:
+        raise Declined(f"it has no model {model!r}{did_you_mean(model, known)}: see `tritonq models`")
 
 
 def _replicas(settings: Settings, model: str | None) -> dict[str, Replica | None]:

@@ -13,8 +13,7 @@ from google.protobuf import json_format, text_format
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from tritonq._errors import InvalidInput
-from tritonq._settings import did_you_mean
-from tritonq_workers._admin.asking import Declined, Row
+from tritonq_workers._admin.asking import Declined, Row, check_known
 from tritonq_workers._triton.replica import Replica, as_json, failure_of
 
 
@@ -25,7 +24,7 @@ def index(replica: Replica) -> Iterator[Row]:
 
 
 def describe(replica: Replica, model: str, version: str) -> Iterator[Row]:
-    _check_known(replica, model)
+    check_known(replica, model)
     metadata = replica.ask("ModelMetadata", name=model, version=version)
     config = replica.ask("ModelConfig", name=model, version=version).config
     yield {
@@ -41,7 +40,7 @@ def describe(replica: Replica, model: str, version: str) -> Iterator[Row]:
 
 def statistics(replica: Replica, model: str, version: str) -> Iterator[Row]:
     if model:
-        _check_known(replica, model)
+        check_known(replica, model)
     for each in replica.ask("ModelStatistics", name=model, version=version).model_stats:
         times = each.inference_stats
         yield {
@@ -58,7 +57,7 @@ def statistics(replica: Replica, model: str, version: str) -> Iterator[Row]:
 
 
 def load(replica: Replica, model: str, config: str | None, timeout: float) -> Iterator[Row]:
-    _check_known(replica, model)
+    check_known(replica, model)
     parameters = {"config": service_pb2.ModelRepositoryParameter(string_param=config)} if config else {}
     _control(replica, "RepositoryModelLoad", timeout, model_name=model, parameters=parameters)
     yield from (row for row in index(replica) if row["model"] == model)
@@ -66,7 +65,7 @@ def load(replica: Replica, model: str, config: str | None, timeout: float) -> It
 
 def unload(replica: Replica, model: str, dependents: bool, timeout: float) -> Iterator[Row]:
     """Triton answers at once and unloads later, so this waits until the model's memory is free."""
-    _check_known(replica, model)
+    check_known(replica, model)
     give_up_at = time.monotonic() + timeout
     parameters = {"unload_dependents": service_pb2.ModelRepositoryParameter(bool_param=dependents)}
     _control(replica, "RepositoryModelUnload", timeout, model_name=model, parameters=parameters)
@@ -92,13 +91,6 @@ def read_config(file: Path) -> str:
     if not (config := as_json(parsed)):
         raise InvalidInput(f"{file} sets nothing: it must hold the model's whole configuration")
     return json.dumps(config)
-
-
-def _check_known(replica: Replica, model: str) -> None:
-    """Triton's own answer to a typo is obscure, and for an unload it is success."""
-    known = sorted({*replica.ready, *replica.not_ready})
-    if replica.lists_models and model not in known:
-        raise Declined(f"it has no model {model!r}{did_you_mean(model, known)}: see `tritonq models`")
 
 
 def _control(replica: Replica, method: str, timeout: float, **fields: Any) -> None:

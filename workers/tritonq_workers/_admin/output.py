@@ -13,7 +13,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tritonq_workers._admin.asking import Row
-from tritonq_workers._admin.terminal import printable
+from tritonq_workers._terminal import printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OneReplica = Annotated[
@@ -22,7 +22,7 @@ OneReplica = Annotated[
 
 
 def show(rows: Sequence[Row], as_json: bool, *columns: str) -> None:
-    """A table of these columns, or with none a list of each row's fields. Exits with 1 if a replica failed."""
+    """A table of these columns, or else a list of each row's fields. Exits with 1 if a replica failed."""
     answers = [row for row in rows if "error" not in row]
     if as_json:
         print(json.dumps(rows, indent=2))

@@ -7,7 +7,7 @@ from typing import Any
 
 from tritonq._errors import InvalidInput
 from tritonq._settings import did_you_mean
-from tritonq_workers._admin.asking import Declined, Row
+from tritonq_workers._admin.asking import Declined, Row, check_known
 from tritonq_workers._triton.replica import Replica
 
 
@@ -23,6 +23,8 @@ def metadata(replica: Replica) -> Iterator[Row]:
 
 def trace(replica: Replica, model: str, changes: Mapping[str, str]) -> Iterator[Row]:
     """An empty value takes a model's setting back to the server's."""
+    if model:
+        check_known(replica, model)
     settings = replica.ask("TraceSetting", model_name=model).settings
     if changes:
         _check_names(changes, settings)
@@ -50,7 +52,7 @@ def shared_memory(replica: Replica) -> Iterator[Row]:
 
 def parse_changes(words: Sequence[str] | None) -> dict[str, str]:
     for word in words or ():
-        if "=" not in word[1:]:
+        if "=" not in word[1:] or not word.isprintable():
             raise InvalidInput(f"write a setting as NAME=VALUE, not {word!r}")
     return dict(word.split("=", 1) for word in words or ())
 

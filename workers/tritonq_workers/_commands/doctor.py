@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import json
+import sys
 from dataclasses import asdict
 from itertools import groupby
 from typing import Annotated
 
 import typer
 
+from tritonq._errors import TritonqError
 from tritonq._settings import Settings
-from tritonq_workers._admin.terminal import printable
 from tritonq_workers._doctor import presence
 from tritonq_workers._doctor.checkup import checkup
+from tritonq_workers._doctor.findings import Finding
+from tritonq_workers._terminal import printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -27,22 +30,36 @@ def doctor(
 
     The exit code is 1 if there is a problem. Warnings leave it 0.
     """
+    if probe and as_json:
+        raise typer.BadParameter("the probe answers with its exit code: leave out --json")
     if probe:
-        if as_json:
-            raise typer.BadParameter("the probe answers with its exit code: leave out --json")
+        return _probe()
+    findings = _print_json() if as_json else _print_text()
+    raise typer.Exit(int(any(finding.level == "problem" for finding in findings)))
+
+
+def _probe() -> None:
+    try:
         print(presence.probe(Settings.load()))
-        return
+    except TritonqError as error:
+        print(printable(f"tritonq: {error}"), file=sys.stderr)
+        raise typer.Exit(1) from None  # Docker knows no other code for "unhealthy".
+
+
+def _print_json() -> list[Finding]:
+    found = list(checkup())
+    print(json.dumps([{"subject": subject, **asdict(finding)} for subject, finding in found], indent=2))
+    return [finding for _, finding in found]
+
+
+def _print_text() -> list[Finding]:
     findings = []
     for subject, group in groupby(checkup(), key=lambda each: each[0]):
-        if not as_json:
-            typer.secho(subject, bold=True)
+        typer.secho(subject, bold=True)
         for _, finding in group:
-            findings.append({"subject": subject, **asdict(finding)})
-            if not as_json:
-                level = typer.style(f"{finding.level:<7}", fg=_COLOURS[finding.level])
-                typer.echo(f"  {level}  {printable(finding.message)}")
-                if finding.fix:
-                    typer.echo(f"           fix: {printable(finding.fix)}")
-    if as_json:
-        print(json.dumps(findings, indent=2))
-    raise typer.Exit(int(any(finding["level"] == "problem" for finding in findings)))
+            findings.append(finding)
+            level = typer.style(f"{finding.level:<7}", fg=_COLOURS[finding.level])
+            typer.echo(f"  {level}  {printable(finding.message)}")
+            if finding.fix:
+                typer.echo(f"           fix: {printable(finding.fix)}")
+    return findings

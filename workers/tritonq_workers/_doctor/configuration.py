@@ -11,7 +11,11 @@ from tritonq._errors import InvalidSettings
 from tritonq._settings import Section, Settings, did_you_mean
 from tritonq_workers._doctor.findings import Finding, ok, problem, warning
 
-_DEFINE_TABLES = ("tritonq._gateway.settings", "tritonq_workers._stack.settings")
+_DEFINE_TABLES = (
+    "tritonq._gateway.settings",
+    "tritonq_workers._notices.settings",
+    "tritonq_workers._stack.settings",
+)
 
 
 def check_settings(settings: Settings) -> Iterator[Finding]:
@@ -21,7 +25,7 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
         with contextlib.suppress(ModuleNotFoundError):  # Its extra is not installed.
             import_module(module)
     known = {"TRITONQ_CONFIG"}
-    for section in Section.__subclasses__():
+    for section in _sections(Section):
         known |= {f"{section.model_config.get('env_prefix')}{name}".upper() for name in section.model_fields}
         try:
             section.load()
@@ -30,3 +34,10 @@ def check_settings(settings: Settings) -> Iterator[Finding]:
     for name in sorted(os.environ):
         if name.upper().startswith("TRITONQ_") and name.upper() not in known:
             yield warning(f"{name} is no setting{did_you_mean(name, known)}", "correct it or unset it")
+
+
+def _sections(base: type[Section]) -> Iterator[type[Section]]:
+    for section in base.__subclasses__():
+        if section.model_config.get("env_prefix"):
+            yield section
+        yield from _sections(section)

@@ -29,7 +29,7 @@ def probe(settings: Settings) -> str:
     redis = Connection(settings.model_copy(update={"redis_patience": 0}))
     here = {name: worker for name, worker in consuming(redis).items() if worker["host"] == host}
     for pid, name in roll.alive(settings):
-        if not any(listed.startswith(name) and worker["pid"] == pid for listed, worker in here.items()):
+        if f"{name}/{pid}" not in here:
             raise TritonqError(f"worker {name} (process {pid}) is not consuming: restart it if that lasts")
     if not here:
         raise TritonqError(
@@ -46,7 +46,7 @@ def check_workers(settings: Settings, redis: Connection) -> Iterator[Finding]:
             "run `tritonq worker` with the same TRITONQ_REDIS_URL and TRITONQ_NAMESPACE",
         )
     for name, worker in sorted(workers.items()):
-        yield ok(f"{name} has {worker['slots']} slots for {', '.join(sorted(worker['queues']))}")
+        yield ok(f"{name} has {worker['slots']} slots for queue {', '.join(sorted(worker['queues']))}")
     for name in sorted(catalogue.workers(redis).keys() - workers.keys()):
         yield warning(f"{name} has fallen silent", "see its log, and restart it if it is frozen")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+import ssl
 import threading
 import time
 from collections.abc import Callable
@@ -15,11 +17,13 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonq._settings import ModelSettings
 from tritonq_workers._triton.failures import Failure, classify
 
+_log = logging.getLogger(__name__)
 ASK_SECONDS = 3.0
 """The deadline of every call but inference and loading."""
-_LOAD_SECONDS, _LOAD_AGAIN_SECONDS = 3600.0, 5.0
+_LOAD_SECONDS, _LOAD_AGAIN_SECONDS, _SURVEYED_SECONDS = 3600.0, 5.0, 1.5
 _SHUN_SECONDS, _TOKEN_SECONDS = 5.0, 1.0
 _SERVICE = "/inference.GRPCInferenceService/"
+_CERTIFIED_NAME = "grpc.ssl_target_name_override"
 _COMPRESSION = {
     "none": grpc.Compression.NoCompression,
     "gzip": grpc.Compression.Gzip,
@@ -51,6 +55,7 @@ class Replica:
         """False where the repository index is closed to us, so that models are asked for by name."""
         self.in_flight = 0
         self._settings = settings
+        self._tls_mistake = _tls_mistake(settings)
         self._channel = _open_channel(address, authority, settings)
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self.infer = self._channel.unary_unary(_SERVICE + "ModelInfer")
@@ -63,6 +68,7 @@ class Replica:
         self._loads: dict[str, tuple[Any, float]] = {}
         self._headers: Headers = ()
         self._headers_read_at = -_TOKEN_SECONDS
+        self._token_missing = False
 
     def headers(self) -> Headers:
         """With the bearer token that its file holds now. An unreadable file leaves the last one in use."""
@@ -71,6 +77,9 @@ class Replica:
             token = read_token(file) if (file := self._settings.triton_token_file) else None
             if token:
                 headers["authorization"] = f"Bearer {token}"
+            elif file and self._headers and not self._token_missing:
+                _log.warning("%s holds no token, so the last one stays in use", file)
+            self._token_missing = not token
             if token or not (file and self._headers):
                 self._headers = tuple(headers.items())
             self._headers_read_at = time.monotonic()
@@ -89,7 +98,8 @@ class Replica:
                 self._read_index(asked.result().models)
             except grpc.RpcError as error:
                 unreachable = error.code() is grpc.StatusCode.DEADLINE_EXCEEDED
-                self.problem = "it does not answer" if unreachable else self._ask_by_name(models)
+                problem = "it does not answer" if unreachable else self._ask_by_name(models)
+                self.problem = problem and (self._tls_mistake or problem)
 
         return finish
 
@@ -121,10 +131,13 @@ class Replica:
             last, started_at = self._loads.get(model, (None, -_LOAD_AGAIN_SECONDS))
             if last is not None and not last.done():
                 return None
-            if time.monotonic() - started_at >= _LOAD_AGAIN_SECONDS:
+            failure = failure_of(last).message if last is not None and last.exception() else None
+            rested = time.monotonic() - started_at >= (_LOAD_AGAIN_SECONDS if failure else _SURVEYED_SECONDS)
+            # Someone else's load may carry a configuration, which ours would undo.
+            if rested and "loading" not in self.not_ready.get(model, {}).values():
                 load = self._start("RepositoryModelLoad", _LOAD_SECONDS, {"model_name": model})
                 self._loads[model] = (load, time.monotonic())
-        return failure_of(last).message if last is not None and last.exception() else None
+        return failure
 
     def close(self) -> None:
         self._channel.close()
@@ -167,11 +180,27 @@ def read_token(file: Path) -> str | None:
     return token if token.isascii() and token.isprintable() else None
 
 
+def _tls_mistake(settings: ModelSettings) -> str | None:
+    """gRPC says no more of a bad file than that it has no handshaker."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if settings.triton_ca_file:
+            context.load_verify_locations(settings.triton_ca_file)
+    except OSError:
+        return f"triton_ca_file ({settings.triton_ca_file}) holds no PEM certificate"
+    try:
+        if settings.triton_cert_file:
+            context.load_cert_chain(settings.triton_cert_file, settings.triton_key_file, password="")
+    except OSError:
+        return "triton_cert_file and triton_key_file are not a PEM certificate and its unencrypted key"
+    return None
+
+
 def _open_channel(address: str, authority: str, settings: ModelSettings) -> Any:
     options: dict[str, int | str] = {
         "grpc.max_send_message_length": -1,
         "grpc.max_receive_message_length": -1,
-        "grpc.default_authority": authority,
+        "grpc.default_authority": settings.triton_channel_args.get(_CERTIFIED_NAME, authority),
         "grpc.enable_http_proxy": 0,
         "grpc.enable_retries": 0,
         "grpc.absolute_max_metadata_size": 1 << 20,  # A model's traceback travels as metadata.
@@ -181,7 +210,9 @@ def _open_channel(address: str, authority: str, settings: ModelSettings) -> Any:
         "grpc.max_reconnect_backoff_ms": 1000,
     }
     if settings.triton_keepalive:
-        options["grpc.keepalive_time_ms"] = round(1000 * settings.triton_keepalive)
+        # A ping after that much silence, and as long for its answer. gRPC's own wait is a minute.
+        for name in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
+            options[f"grpc.{name}"] = round(1000 * settings.triton_keepalive)
     arguments = list((options | settings.triton_channel_args).items())
     compression = _COMPRESSION[settings.triton_compression]
     files = (settings.triton_ca_file, settings.triton_key_file, settings.triton_cert_file)
