@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated, ClassVar
 
-from pydantic import PositiveInt, SecretStr, field_validator
+from pydantic import Field, PositiveInt, SecretStr, field_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
 
 from tritonq._settings import MIB, Name, Seconds, Section
@@ -17,7 +17,7 @@ class GatewaySettings(Section):
     model_config = SettingsConfigDict(env_prefix="TRITONQ_GATEWAY_")
     table: ClassVar[str] = "gateway"
 
-    keys: Annotated[dict[Name, SecretStr], NoDecode] = {}
+    keys: Annotated[dict[Name, SecretStr], NoDecode] = Field(default_factory=dict)
     max_body_bytes: PositiveInt = 2048 * MIB
     max_json_bytes: PositiveInt = 64 * MIB
     max_wait: Seconds = 60
