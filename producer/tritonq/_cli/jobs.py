@@ -13,7 +13,7 @@ import typer
 
 from tritonq._cli import following
 from tritonq._cli.lines import from_metadata, naming_lines
-from tritonq._cli.terminal import one_line, plain
+from tritonq._cli.terminal import one_line, plain, print_lines
 from tritonq._cli.writing import STDOUT, check_destination
 from tritonq._client import Job
 from tritonq._core import Core, checked_id
@@ -105,14 +105,14 @@ def jobs(
         for job in found
     ]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table))
+    return print_lines("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 
 
 def show(job: JobStatus, as_json: bool) -> None:
     if as_json:
         print(json.dumps(status_json(job)))
     else:
-        print("\n".join(f"{name:<9} {plain(value)}" for name, value in _fields(job) if value))
+        print_lines(f"{name:<9} {plain(value)}" for name, value in _fields(job) if value)
 
 
 def _fields(job: JobStatus) -> Iterator[tuple[str, str | None]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 
 
 def plain(text: str) -> str:
@@ -17,6 +18,12 @@ def one_line(text: str) -> str:
 def say(message: str) -> None:
     """To standard error, since standard output is for data."""
     print(f"tritonq: {plain(message)}", file=sys.stderr, flush=True)
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """To standard output, whatever its encoding can hold."""
+    encoding = sys.stdout.encoding
+    print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def counted(number: int, noun: str) -> str:

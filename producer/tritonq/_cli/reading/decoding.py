@@ -44,7 +44,9 @@ def decode(data: bytes, encoding: str | None) -> list[str]:
         ) from None
     if "\0" in text:
         line = len(_LINE_END.split(text[: text.index("\0")]))
-        raise InvalidInput(f"line {line} has a NUL, so this is no {encoding} text: pass --encoding")
+        raise InvalidInput(
+            f"line {line} has a NUL byte: remove it, or pass --encoding if this is not {encoding}"
+        )
     # Files that were joined have a mark on later lines too, and DOS ends a file with Ctrl-Z.
     return [line.lstrip("\ufeff") for line in _LINE_END.split(text.removesuffix("\x1a"))]
 
@@ -53,6 +55,6 @@ def _unmarked(data: bytes) -> str:
     """UTF-16 shows in the zero halves of its ASCII characters, all on one side."""
     even, odd = data[0:4096:2], data[1:4096:2]
     for high, low, name in ((odd, even, "UTF-16-LE"), (even, odd, "UTF-16-BE")):
-        if high.count(0) > max(len(high) / 4, 4 * low.count(0)):
+        if high.count(0) > max(1, len(high) / 4, 4 * low.count(0)):
             return name
     return "UTF-8"

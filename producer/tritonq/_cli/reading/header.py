@@ -45,7 +45,7 @@ def find_header(lines: list[str], targets: Sequence[Target], hints: Hints) -> He
         return _headless(sample, delimiter, targets, hints)
     line = next(iter(sample)) if hints.header_line else _first_full_line(sample)
     if targets or hints.columns:
-        searched = [line] if hints.header_line else list(sample)
+        searched = [line] if hints.header_line else [each for each in sample if not _is_a_row(each, sample)]
         if header := _by_names(searched, samples, targets, hints):
             return header
     names = sample[line]
@@ -77,6 +77,14 @@ def _first_full_line(sample: _Sample) -> int:
     """A title fills fewer cells than the rows do. A header leaves at most the first empty, for an index."""
     usual, _ = max(Counter(map(_filled, sample.values())).items(), key=lambda count: count[::-1])
     return next(line for line, cells in sample.items() if _filled(cells) + (not cells[0]) >= usual)
+
+
+def _is_a_row(line: int, sample: _Sample) -> bool:
+    """A row may happen to hold an input's name. It tells itself by its numbers, or by rows like it above."""
+    cells = sample[line]
+    above = [sample.get(line - back, []) for back in (1, 2)]
+    alike = [_filled(each) >= _filled(cells) for each in above]
+    return all(alike) or (alike[0] and any(map(is_number, cells)))
 
 
 def _by_names(

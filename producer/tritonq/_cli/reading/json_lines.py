@@ -50,8 +50,10 @@ def _parse(line: str) -> Any:
     try:
         return _DECODER.decode(line)
     except json.JSONDecodeError as error:
+        remedy = ", which `jq -c '.[]'` makes of an array" if line.strip() in ("[", "[{") else ""
         raise InvalidInput(
-            f"not JSON at character {error.colno} ({error.msg}): JSON Lines has one whole value on each line"
+            f"not JSON at character {error.colno} ({error.msg}): JSON Lines has one whole value on each "
+            f"line{remedy}"
         ) from None
     except ValueError as error:
         raise InvalidInput(str(error)) from None
@@ -91,7 +93,7 @@ def _checked(value: Any, target: Target) -> Any:
         )
     if target.numeric and isinstance(value, str | bytes):
         if value not in _NOT_FINITE:
-            raise InvalidInput(f"{value[:60]!r} is text, but {_name(target)} takes numbers: drop the quotes")
+            raise InvalidInput(f"{value[:60]!r} is text, but {_name(target)} takes unquoted numbers")
         return float(value)
     return value
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import csv
 import json
+import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tritonq._cli.reading.header import WHOLE_LINE, Header, find_header
-from tritonq._cli.reading.numbers import Numbers, is_number
+from tritonq._cli.reading.numbers import Numbers, is_number, parse
 from tritonq._cli.reading.source import Contents, Hints, Target
 from tritonq._cli.terminal import counted
 from tritonq._errors import InvalidInput
 
 _Rows = dict[int, list[str]]
 """Each row's cells, by the line on which it begins."""
+_TOTAL = re.compile(r"\s*((grand )?totals?|sum|summe|gesamt|totale|totaal|somme|suma)\W*", re.IGNORECASE)
 
 
 def read_table(lines: list[str], targets: Sequence[Target], hints: Hints) -> Contents:
@@ -24,6 +27,12 @@ def read_table(lines: list[str], targets: Sequence[Target], hints: Hints) -> Con
     if any(line.strip() for line in lines[: max(0, header.line - 1)]):
         notes.append(f"line {header.line} is the header, and what stands above it is left out")
     rows = _rows(lines, header, notes)
+    if _ends_in_totals(list(rows.values())):
+        notes.append(f"line {rows.popitem()[0]} holds totals, and is left out")
+    for target, columns in header.choice.items():
+        if header.line and len(columns) > 1 and not hints.columns:
+            order = ", ".join(header.names[at] for at in columns)
+            notes.append(f"input {target.name!r} takes the columns in the file's order: {order:.200}")
 
     numeric = {target: at for target, at in header.choice.items() if _holds_numbers(target, at, rows)}
     cells = ((line, row[at]) for line, row in rows.items() for each in numeric.values() for at in each)
@@ -87,6 +96,18 @@ def _records(lines: list[str], header: Header, padded: bool) -> Iterator[tuple[i
                 ) from None
             yield at + 1, lines[at].split(header.delimiter)
             at += 1
+
+
+def _ends_in_totals(rows: list[list[str]]) -> bool:
+    """The word alone could be a row's text, so a column must add up too."""
+    if len(rows) < 3 or not any(map(_TOTAL.fullmatch, rows[-1])):
+        return False
+    for column in zip(*rows, strict=False):
+        for mark in ".,":
+            *parts, total = (parse(cell, mark) for cell in column)
+            if total and math.isclose(total, math.fsum(filter(None, parts)), rel_tol=1e-6):
+                return True
+    return False
 
 
 def _holds_numbers(target: Target, columns: list[int], rows: _Rows) -> bool:
