@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import logging
 import mmap
@@ -52,7 +53,7 @@ class App(Celery):  # type: ignore[misc]
             task_default_queue=DEFAULT_QUEUE,
             task_ignore_result=True,
             accept_content=["json"],
-            worker_pool=settings.pool,
+            worker_pool=_pool_asked_for() or settings.pool,
             worker_concurrency=settings.concurrency,
             worker_disable_prefetch=True,
             worker_prefetch_multiplier=1,
@@ -95,6 +96,13 @@ class App(Celery):  # type: ignore[misc]
     def _stop(self, **_: Any) -> None:
         if runtime := self._runtime.take():
             runtime.stop()
+
+
+def _pool_asked_for() -> str | None:
+    """Celery takes `--pool=prefork` for its own default, and would let our setting win over it."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-P", "--pool", nargs="?")
+    return "prefork" if parser.parse_known_args()[0].pool in ("prefork", "processes") else None
 
 
 def run(task: Any, task_id: str) -> dict[str, Any]:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from celery import bootsteps
 from celery.concurrency import thread
+from celery.worker.consumer import Control
 from kombu.asynchronous import get_event_loop
+from redis.exceptions import OutOfMemoryError
 
 from tritonq._store import tasks
 from tritonq._store.connection import Connection
@@ -88,6 +92,12 @@ class Consuming(bootsteps.StartStopStep):  # type: ignore[misc]
     requires = ("celery.worker.consumer.tasks:Tasks",)
     _timer: Any = None
 
+    def create(self, consumer: Any) -> None:
+        # Remote control begins with a write. A worker must start without it, to empty a Redis that is full.
+        for step in consumer.blueprint.order:
+            if isinstance(step, Control):
+                step.start = partial(_unless_full, step.start)
+
     def start(self, consumer: Any) -> None:
         presence = consumer.controller.presence
         presence.greet([queue.name for queue in consumer.task_consumer.queues])
@@ -98,3 +108,12 @@ class Consuming(bootsteps.StartStopStep):  # type: ignore[misc]
             self._timer.cancel()
 
     shutdown = stop
+
+
+def _unless_full(start: Callable[[Any], None], consumer: Any) -> None:
+    try:
+        start(consumer)
+    except OutOfMemoryError:
+        _log.warning(
+            "Redis is full, so this worker runs tasks but answers no remote control until it restarts"
+        )

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tritonq._cli.exits import exit_code
+from tritonq._cli.terminal import say
 from tritonq._errors import TritonqError
 
 _GROUP = "tritonq.commands"
@@ -38,7 +39,7 @@ def main() -> None:
     try:
         app(prog_name="tritonq")
     except TritonqError as error:
-        print(f"tritonq: {error}", file=sys.stderr)
+        say(str(error))
         sys.exit(exit_code(error))
 
 

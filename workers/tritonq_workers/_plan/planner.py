@@ -131,7 +131,7 @@ class Planner:
         self._check(job)
         if job.bytes > _LARGEST_REQUEST:
             raise Refusal("the input is over gRPC's 2 GiB: pass batch_size, if axis 0 is rows")
-        blocks = [self._block(job, number)[0].tensors for number in range(job.blocks)]
+        blocks = [self._block(job, number)[0].tensors for number in range(len(self._starts(job)) - 1)]
         tensors = {}
         for name, wanted in match_inputs(blocks[0], self.spec).items():
             if isinstance(blocks[0][name], list):

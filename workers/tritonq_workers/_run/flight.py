@@ -13,7 +13,7 @@ from tritonq._store.tasks import LeaseLost
 from tritonq_workers._plan.chunks import Chunk
 from tritonq_workers._run.heartbeat import Holding
 from tritonq_workers._run.ledger import Ledger
-from tritonq_workers._triton.calls import Call, Response, Route, start_call
+from tritonq_workers._triton.calls import YOUNG_SECONDS, Call, Response, Route, start_call
 from tritonq_workers._triton.failures import Cause, Failure
 from tritonq_workers._triton.fleet import Fleet, Unavailable
 from tritonq_workers._triton.replica import Replica
@@ -58,20 +58,28 @@ class Flight:
             self._check_in()
             event = self._next_event(until)
             if isinstance(event, Call):
-                return self._landed(event)
+                failure = self._take(event)
+                return Landing(event, failure and self._explain(event, failure))
             if isinstance(event, Response):
-                if self.calls[event.call]:
-                    self._ledger.add_response(event)
+                self._relay(event)
                 continue
             for call in self.calls:
                 call.check_silence()
-                if not call.chunk.still_wanted():
+                if time.monotonic() - call.sent_at > YOUNG_SECONDS and not call.chunk.still_wanted():
                     call.cancel()
             if time.monotonic() >= until:
                 return None
 
     def abort(self) -> None:
-        """Cancels whatever is still in flight."""
+        """Takes the answers that are about to come, and cancels whatever is still in flight."""
+        until = max((call.sent_at for call in self.calls), default=0) + YOUNG_SECONDS
+        with contextlib.suppress(queue.Empty):
+            while self.calls:
+                event = self._route.inbox.get(timeout=max(0, until - time.monotonic()))
+                if isinstance(event, Response):
+                    self._relay(event)
+                elif isinstance(event, Call):
+                    self._take(event)
         for call in self.calls:
             call.cancel()
         for call in self.calls:
@@ -94,20 +102,24 @@ class Flight:
             return inbox.get(timeout=max(0, wait))
         return None
 
-    def _landed(self, call: Call) -> Landing:
+    def _take(self, call: Call) -> Failure | None:
         keep, outcome = self.calls.pop(call), call.outcome()
         if isinstance(outcome, Failure):
-            return Landing(call, self._explain(call, outcome) if call.chunk.still_wanted() else outcome)
+            return outcome
         if keep:
             self._ledger.add(call, outcome)
             self.counts.update(chunks=1, chunk_rows=call.chunk.size)
             self.seconds_in_triton += call.heard_at - call.sent_at
-        return Landing(call, None)
+        return None
+
+    def _relay(self, response: Response) -> None:
+        if self.calls[response.call]:
+            self._ledger.add_response(response)
 
     def _explain(self, call: Call, failure: Failure) -> Failure:
         """Asks the replica how it is, where the message alone might get a row blamed for nothing."""
         spec, replica, cause = self._route.spec, call.replica, failure.cause
-        if cause in (Cause.BUSY, Cause.MALFORMED):
+        if cause in (Cause.BUSY, Cause.MALFORMED) or not call.chunk.still_wanted():
             return failure
         if cause is Cause.MODEL_DEAD:
             replica.shun(spec.name)

@@ -31,7 +31,9 @@ class Pipeline:
         if self._send_all() is False and flight.calls and not self._stopped:
             self._share_the_rest()
         while flight.calls:
-            work.holding.permits = len(flight.calls)
+            # A task that ends soon keeps its permits for its job's next one, ahead of lower priorities.
+            if time.monotonic() - self._started_at > _START_WORK_FOR:
+                work.holding.permits = len(flight.calls)
             self._settle(flight.land())
         work.pace = self._pace()
         if flight.counts["chunks"] or self._turned_away:

@@ -7,7 +7,6 @@ import queue
 import secrets
 import threading
 import time
-import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -24,10 +23,10 @@ from tritonq_workers._triton.failures import Cause, Failure, classify
 from tritonq_workers._triton.replica import Headers, Replica, failure_of
 
 Answers = list[tuple[Segment, dict[str, Array]]]
-_STEPS_AHEAD = 8
+YOUNG_SECONDS = 0.3
+"""A call this young is left to finish. Triton before 2.53 can crash when a cancellation meets its answer."""
+_STEPS_AHEAD = 4
 _FREE_SLOT_SECONDS = 2.0
-# Without this header, an error inside a stream has a message and no status code.
-_WITH_STATUS_CODES = (("triton_grpc_error", "true"),)
 _WITH_FINAL_RESPONSE = wire.request_parameters(triton_enable_empty_final_response=True)
 
 
@@ -60,6 +59,7 @@ class Call:
         self.sent_at = self.heard_at = time.monotonic()
         self._timeout = timeout
         self._time_left = max(segment.job.deadline for segment in chunk.segments) - self.sent_at
+        self._time_left += YOUNG_SECONDS
         self._headers = replica.headers() + route.headers
         self._rpc: Any = None
 
@@ -124,8 +124,8 @@ class _StreamCall(Call):
         self._silent = False
         self._received = 0
         self._over = threading.Event()
-        headers = self._headers + _WITH_STATUS_CODES
-        self._rpc = replica.stream(self._requests(), timeout=self._time_left, metadata=headers)
+        # Errors come with no status code. The header triton_grpc_error adds one, and crashes Triton 2.51.
+        self._rpc = replica.stream(self._requests(), timeout=self._time_left, metadata=self._headers)
         replica.count_call(+1)
         self._reader = threading.Thread(target=self._run, name="tritonq-stream", daemon=True)
         self._reader.start()
@@ -146,7 +146,12 @@ class _StreamCall(Call):
         raise NotImplementedError
 
     def _end(self) -> None:
+        """Closes our side and reads to the end, since a stream that is dropped counts as canceled."""
         self._over.set()
+        with contextlib.suppress(grpc.RpcError):
+            for _ in self._rpc:
+                if time.monotonic() - self.heard_at > YOUNG_SECONDS:
+                    self.cancel()
 
     def _run(self) -> None:
         try:
@@ -171,7 +176,6 @@ class _StreamCall(Call):
             failure = _no_answer(self._timeout) if self._silent else failure_of(error)
         except wire.Malformed as error:
             failure = Failure(Cause.MALFORMED, str(error))
-        self.cancel()
         return Failure(failure.cause, failure.message, self._received)
 
     def _request_for(self, row: Segment, parameters: bytes) -> bytes:
@@ -229,8 +233,9 @@ class SequenceCall(_StreamCall):
         return self._answers if len(self._answers) == len(self._steps) else None
 
     def _end(self) -> None:
-        super()._end()
+        self._over.set()
         self._ahead.release()
+        super()._end()
         if isinstance(self._outcome, Failure):
             # Only END frees a slot at once. Triton refuses it if the sequence is gone already.
             with contextlib.suppress(grpc.RpcError):
@@ -246,7 +251,8 @@ def start_call(route: Route, replica: Replica, chunk: Chunk, timeout: float) -> 
 
 def _fresh_label(spec: ModelSpec) -> Label:
     if spec.label_type == "BYTES":
-        return str(uuid.uuid4())
+        # The longest allowed: Triton pads a shorter one, and its Python backend then refuses the tensor.
+        return secrets.token_hex(64)
     return 1 + secrets.randbelow(2**31 - 1 if spec.label_type in ("INT32", "UINT32") else 2**63 - 1)
 
 

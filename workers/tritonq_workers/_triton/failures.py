@@ -71,7 +71,7 @@ def _cause(code: str | None, text: str) -> Cause:
         return Cause.OUTAGE
     if code in ("UNAVAILABLE", "UNKNOWN", "CANCELLED") and says(*_CUT_OFF):
         return Cause.CUT_OFF
-    if code in ("UNAVAILABLE", "CANCELLED") or says("exceeds maximum queue size"):
+    if code in ("UNAVAILABLE", "CANCELLED") or says("exceeds maximum queue size", "request timeout expired"):
         return Cause.BUSY
     if code in ("NOT_FOUND", "UNIMPLEMENTED") or says("request for unknown model"):
         return Cause.MISSING

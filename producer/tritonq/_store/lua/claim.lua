@@ -10,7 +10,8 @@ local function refuse(reason) return {encode({refused = reason})} end
 local function permits_for(task, members)
   local free = room(task.model)[class_of(task)]
   if task.alone then return free end
-  if parked_ahead('alone', task) then return 0 end
+  local _, rank_alone = first_parked('alone', task.model)
+  if rank_alone < rank_of(task) then return 0 end
   if task.job then return math.min(free, bulk_share(task.model)) end
   local entry, _, bulk_limit = catalogued(task.model), limits(task.model)
   local batch = decode(task.request).batch_size or entry and entry.chunk_rows

@@ -6,7 +6,7 @@
 local SMALL_ROWS = 256
 local SHARED = {jobs = 512, rows = 1024, bytes = 8 * 1024 * 1024}
 local shared = args.shared
-local open_key = key('open', redis.sha1hex(shared.priority .. shared.request .. shared.model))
+local open_key = key('open', redis.sha1hex(FORMAT .. shared.priority .. shared.request .. shared.model))
 local open = get_json(open_key)
 
 local function enqueue(job)

@@ -12,7 +12,7 @@ end
 
 -- Histogram bucket n holds the durations up to 2^(n/2) ms.
 local function observe(model, name, ms)
-  count(model, name .. ':' .. math.ceil(2 * math.log(math.max(ms, 1)) / math.log(2) - 1e-9), 1)
+  count(model, string.format('%s:%d', name, math.ceil(2 * math.log(math.max(ms, 1)) / math.log(2) - 1e-9)), 1)
   count(model, name .. '_ms', ms)
 end
 

@@ -66,11 +66,6 @@ local function first_parked(class, model)
   return head[1], tonumber(head[2]) or math.huge
 end
 
-local function parked_ahead(class, task)
-  local _, rank = first_parked(class, task.model)
-  return rank < rank_of(task)
-end
-
 local function park(task)
   forget_message(task)
   save_task(task)
@@ -103,12 +98,12 @@ local function wake(model)
   send(task, task.losses > 0)
 end
 
--- Sends a task, or parks it where its message would only be turned away.
+-- Sends a task if the gate is open and nobody waits at it. Otherwise the task takes its place in line.
 local function offer(task)
-  local class = class_of(task)
-  if room(task.model)[class] > 0 and not parked_ahead(class, task) and not parked_ahead('alone', task) then
+  if call('SISMEMBER', key('gates'), task.model) == 0 and room(task.model)[class_of(task)] > 0 then
     send(task, task.losses > 0)
   else
     park(task)
+    wake(task.model)
   end
 end
