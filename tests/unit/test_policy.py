@@ -1,0 +1,57 @@
+"""What a failure means, how long to wait after it, and how much to send."""
+
+import random
+
+import pytest
+
+from tritonq._settings import ModelSettings
+from tritonq_workers._plan.pacing import backoff, next_limit, permit_range, slice_rows
+from tritonq_workers._plan.spec import ModelSpec
+from tritonq_workers._triton.failures import Cause, classify
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "cause"),
+    [
+        ("UNAVAILABLE", "failed to connect to all addresses; last error: Socket closed", Cause.OUTAGE),
+        ("UNAVAILABLE", "Socket closed", Cause.CUT_OFF),
+        ("UNAVAILABLE", "Exceeds maximum queue size", Cause.BUSY),
+        ("UNAVAILABLE", "Request timeout expired", Cause.BUSY),
+        ("UNAUTHENTICATED", "", Cause.OUTAGE),
+        ("NOT_FOUND", "Request for unknown model: 'm' has no available versions", Cause.MISSING),
+        ("INVALID_ARGUMENT", "batch-size must be <= 8", Cause.INVALID),
+        ("INVALID_ARGUMENT", "must specify the START flag on the first request", Cause.FAULT),
+        ("INTERNAL", "Stub process 'm_0_0' is not healthy.", Cause.MODEL_DEAD),
+        ("INTERNAL", "CUDA out of memory", Cause.TOO_LARGE),
+        ("INTERNAL", "ConnectionError: connection reset by the feature store", Cause.FAULT),
+        ("DEADLINE_EXCEEDED", "Deadline Exceeded", Cause.TIMEOUT),
+        (None, "anything", Cause.FAULT),
+    ],
+)
+def test_failures_are_classified(code, message, cause):
+    assert classify(code, message).cause is cause
+
+
+def test_backoff_doubles_up_to_its_cap_with_jitter():
+    chance = random.Random(1)
+    for strikes, longest in [(1, 0.1), (2, 0.2), (3, 0.4), (8, 10), (10_000, 10)]:
+        waits = [backoff(strikes, 0.1, 10, chance) for _ in range(200)]
+        assert longest / 2 <= min(waits) < 0.6 * longest < 0.9 * longest < max(waits) <= longest
+
+
+@pytest.mark.parametrize("seconds_a_chunk", [0.001, 0.02, 3])
+def test_permits_settle_where_triton_is_busy_and_its_queue_is_short(seconds_a_chunk):
+    fewest, most = permit_range(ModelSpec("m", "1", 8, {}, {}), 1, ModelSettings())
+    for limit in (fewest, most):
+        for _ in range(20):
+            wanted = next_limit(limit, (limit - 1) * seconds_a_chunk, crowded=True, turned_away=False)
+            limit = min(most, max(fewest, wanted or limit))
+        assert limit == most or (limit - 1) * seconds_a_chunk >= 0.06
+        assert limit == fewest or (limit - 1) * seconds_a_chunk <= 0.15
+
+
+def test_a_slice_is_whole_chunks_and_bounded():
+    assert slice_rows(rows_per_second=1000, row_bytes=8, chunk_rows=64, permits=1) == 192
+    assert slice_rows(rows_per_second=0, row_bytes=8, chunk_rows=64, permits=4) == 256
+    assert slice_rows(rows_per_second=1e9, row_bytes=2**20, chunk_rows=8, permits=4) == 32
+    assert slice_rows(rows_per_second=1e9, row_bytes=2**27, chunk_rows=8, permits=4) == 8

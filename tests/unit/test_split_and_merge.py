@@ -1,0 +1,111 @@
+"""From a caller's arrays to blocks, chunks and pieces, and back, with an identity function for a model."""
+
+import math
+import pickle
+from itertools import pairwise
+from unittest import mock
+
+import msgpack
+import msgpack_numpy
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tritonq import _upload
+from tritonq._format import Block, Piece, Unreadable, encode_index
+from tritonq._inputs import to_columns
+from tritonq._merge import Merger, RowOrder
+from tritonq._options import Request
+from tritonq._settings import ModelSettings, Settings
+from tritonq._tensors import DTYPES, bytes_array, size_of
+from tritonq_workers._plan.chunks import Job
+from tritonq_workers._plan.planner import Planner
+from tritonq_workers._plan.spec import ModelSpec, TensorSpec
+from tritonq_workers._run import ledger
+
+SETTINGS = Settings.load()
+
+
+def random_array(chance, datatype, shape):
+    count = math.prod(shape)
+    if datatype == "BYTES":
+        return bytes_array([chance.bytes(chance.integers(6)) for _ in range(count)], shape)
+    if datatype == "BOOL":
+        return chance.random(shape) < 0.5
+    return np.frombuffer(chance.bytes(count * DTYPES[datatype].itemsize), DTYPES[datatype]).reshape(shape)
+
+
+def bits(rows):
+    return [(row.dtype, row.shape, row.tolist() if row.dtype.hasobject else row.tobytes()) for row in rows]
+
+
+@st.composite
+def jobs(draw):
+    chance, rows = np.random.default_rng(draw(st.integers(0, 2**32))), draw(st.integers(1, 60))
+    inputs, specs = {}, {}
+    for name in "ABC"[: draw(st.integers(1, 3))]:
+        datatype = draw(st.sampled_from(list(DTYPES)))
+        shape = tuple(draw(st.lists(st.integers(0, 3), min_size=1, max_size=2)))
+        if draw(st.booleans()):
+            inputs[name] = random_array(chance, datatype, (rows, *shape))
+        else:
+            shapes = [tuple(chance.integers(1, 3, len(shape))) for _ in range(rows)]
+            inputs[name] = [random_array(chance, datatype, each) for each in shapes]
+        specs[name] = TensorSpec(name, datatype, (-1,) * len(shape))
+    cuts = sorted({0, rows, *draw(st.lists(st.integers(0, rows), max_size=4))})
+    return inputs, ModelSpec("m", "1", draw(st.integers(1, 9)), specs, specs), cuts
+
+
+@settings(max_examples=300)
+@given(jobs(), st.integers(16, 600), st.integers(1, 300), st.booleans(), st.randoms())
+def test_every_row_returns_to_its_place(job, block_bytes, chunk_bytes, by_length, chance):
+    inputs, spec, cuts = job
+    with mock.patch.object(_upload, "BLOCK_BYTES", block_bytes):
+        upload = _upload.Upload(to_columns(inputs), SETTINGS)
+    stored = {"index": encode_index(upload.starts), **dict(enumerate(upload.blocks()))}
+    limits, pieces = ModelSettings(max_chunk_bytes=chunk_bytes), {}
+
+    for span in pairwise(cuts):  # Each is a task of its own.
+        task_job = Job("id", 1, upload.rows, upload.bytes, len(upload.starts) - 1, [span], math.inf)
+        planner = Planner(spec, Request(), limits, by_length, lambda _, field: stored[field])
+        answers = []
+        for chunk in planner.chunks([task_job], lambda _, refusal: pytest.fail(str(refusal))):
+            sizes = [sum(map(size_of, segment.tensors.values())) for segment in chunk.segments]
+            assert chunk.size <= spec.max_batch_size
+            assert chunk.size == 1 or sum(sizes) <= chunk_bytes
+            assert len({str([a.shape[1:] for a in each.tensors.values()]) for each in chunk.segments}) == 1
+            answers += [(each, each.tensors, size) for each, size in zip(chunk.segments, sizes, strict=True)]
+        chance.shuffle(answers)
+        with mock.patch.object(ledger, "BLOCK_BYTES", block_bytes):
+            pieces |= {each.member[2:]: Piece.decode(each.data) for each in ledger._pieces_of(answers)}
+
+    merger, order, parts = Merger(upload.rows), RowOrder(), []
+    for (start, stop), piece in sorted(pieces.items()):
+        merger.add(start, stop, piece, 1)
+        parts += order.add(start, stop, piece)
+    result = merger.result("1")
+    assert result.valid.all()
+    assert [part.start for part in parts] == [0, *(part.stop for part in parts[:-1])]
+    for name, given_rows in inputs.items():
+        assert bits(result[name]) == bits(given_rows)
+        assert bits([row for part in parts for row in part.outputs[name]]) == bits(given_rows)
+
+
+def test_a_block_stays_under_a_mebibyte():
+    for inputs in (np.zeros((3000, 384), np.float32), np.zeros(3 << 20, np.uint8), ["x" * 2000] * 1500):
+        sizes = [len(block) for block in _upload.Upload(to_columns(inputs), SETTINGS).blocks()]
+        assert len(sizes) > 1
+        assert 900_000 < max(sizes) < 1 << 20
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("a pickle was loaded",)
+
+
+@pytest.mark.parametrize("form", [{b"kind": b"O"}, {b"kind": b"", b"type": "|O"}, {b"kind": b"V"}])
+def test_a_pickled_array_is_refused_unread(form):
+    array = msgpack_numpy.encode(np.zeros(1)) | {b"data": pickle.dumps(Trap())} | form
+    with pytest.raises(Unreadable):
+        Block.decode(msgpack.packb({"tensors": {"X": ["array", array]}}))
