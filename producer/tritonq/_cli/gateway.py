@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import ipaddress
 import os
 import socket
@@ -16,6 +17,7 @@ from tritonq._gateway.settings import GatewaySettings
 from tritonq.gateway import create_app
 
 _BACKLOG = 2048
+_YOUNG_OBJECTS = 20_000
 _GOODBYE_SECONDS = 5
 _KEEP_ALIVE_SECONDS = 75
 """Longer than the 60 s of the usual load balancers, which must be the side that closes."""
@@ -49,6 +51,9 @@ def gateway(
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_GOODBYE_SECONDS,
     )
+    # Requests in flight outlive young collections, and each full one would walk all that was imported.
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
     with _listen(family, address) as listener:
         shown = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
         print(f"The gateway listens on http://{shown}:{listener.getsockname()[1]}", file=sys.stderr)

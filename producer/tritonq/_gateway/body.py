@@ -52,7 +52,7 @@ class Body:
 
     def digest(self) -> None:
         data, self._waiting = self._waiting, bytearray()
-        self._keep(self._inflate(data) if self._inflater else data)
+        self._keep(self._inflate(self._inflater, data) if self._inflater else data)
 
     def contents(self) -> memoryview:
         """All of it, once it has ended. A file is mapped, so its pages stay the system's to reclaim."""
@@ -66,14 +66,15 @@ class Body:
         if self._file:
             self._file.close()
 
-    def _inflate(self, data: bytearray) -> bytes:
-        if self._inflater is None or self._inflater.eof:  # A gzip file may have several members.
-            self._inflater = zlib.decompressobj(WINDOWS[self._coding])
+    def _inflate(self, inflater: zlib._Decompress, data: bytearray) -> bytes:
         try:
-            inflated = self._inflater.decompress(data, 4 * MIB)
+            inflated = inflater.decompress(data, 4 * MIB)
         except zlib.error:
             raise invalid(f"the body is not {self._coding} data, as Content-Encoding says it is") from None
-        self._waiting += self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
+        if inflater.unused_data:
+            raise invalid(f"the body goes on after its {self._coding} stream: compress it all as one")
+        if not inflater.eof:
+            self._waiting += inflater.unconsumed_tail
         return inflated
 
     def _keep(self, data: bytes | bytearray) -> None:

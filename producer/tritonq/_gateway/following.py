@@ -8,7 +8,7 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 from tritonq._core import Core
-from tritonq._errors import JobFailed
+from tritonq._errors import JobFailed, WaitTimeout
 from tritonq._format import Piece
 from tritonq._gateway.errors import Refusal
 from tritonq._gateway.result import Encoded, ResultWriter, Wanted
@@ -47,7 +47,7 @@ class Follower(Reader):
             if not wanted.partial:
                 _require_success(snapshot, failure_status)
             if wanted.start or not snapshot.items or wanted.partial:
-                cursor = 0
+                cursor = self.cursor_before(snapshot.record, wanted.start)
                 snapshot = yield from self._read_one(watch, job_id, cursor, holes=True)
             writer = ResultWriter(snapshot.record, wanted)
             while True:
@@ -93,7 +93,7 @@ class Follower(Reader):
                 cursor = None
             try:
                 yield self._pause(watch, snapshot)
-            except TimeoutError:
+            except WaitTimeout:
                 return snapshot
 
 

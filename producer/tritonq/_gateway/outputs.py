@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tritonq._gateway import values
-from tritonq._gateway.spool import Spool, Stretch, joined, listed, repeated
+from tritonq._gateway.spool import Content, Spool, Stretch, joined, listed, repeated
 from tritonq._tensors import DATATYPES, Array, filled
 
 _RUN_FIELDS = 5
@@ -25,9 +25,13 @@ class Output:
         """For each run of rows: its start and stop, its span in the spool, and the number of its shape."""
         self._whole_shape: tuple[int, ...] | None = None
         self._elements = 0
+        self._rows = 0
+        self._in_order = True
 
     def add(self, start: int, rows: Array) -> None:
         offset = self._spool.size
+        self._in_order &= not self._runs or self._runs[1 - _RUN_FIELDS] == start
+        self._rows += len(rows)
         self._spool.write(self._encode(rows))
         self._elements += rows.size
         shape = self._shapes.setdefault(rows.shape[1:], len(self._shapes))
@@ -38,11 +42,13 @@ class Output:
         self._spool.write(self._encode(tensor))
         self._whole_shape = tensor.shape
 
-    def finish(self, start: int, stop: int) -> tuple[Stretch, Stretch]:
+    def finish(self, start: int, stop: int) -> tuple[Content, Content]:
         """Its JSON object and its binary data, for these rows. Those that never came are filled in."""
-        row_shapes: list[bytes | Stretch] = []
+        row_shapes: list[Content] = []
         if self._whole_shape is not None:
             shape, data = self._whole_shape, self._spool.all()
+        elif len(self._shapes) == 1 and self._in_order and self._rows == stop - start:
+            shape, data = (self._rows, *next(iter(self._shapes))), self._spool.all()
         elif len(self._shapes) > 1:
             shape, data = (self._elements,), Stretch(self._spool.size, self._data(start, stop, b""))
             row_shapes = [b',"row_shapes":', listed(self._row_shapes(start, stop))]
@@ -56,9 +62,9 @@ class Output:
 
         head = values.dumps({"name": self._name, "datatype": DATATYPES[self._form.dtype], "shape": shape})
         if self._binary:
-            size = b',"parameters":{"binary_data_size":%d}}' % data.size
+            size = b',"parameters":{"binary_data_size":%d}}' % len(data)
             return joined(head[:-1], *row_shapes, size), data
-        return joined(head[:-1], *row_shapes, b',"data":', listed(data), b"}"), joined()
+        return joined(head[:-1], *row_shapes, b',"data":', listed(data), b"}"), b""
 
     def _encode(self, tensor: Array) -> bytes:
         if self._binary:
@@ -80,7 +86,7 @@ class Output:
             if rows:
                 yield from self._spool.read(*run[:2]) if run else repeated(filler_row, rows)
 
-    def _row_shapes(self, start: int, stop: int) -> Stretch:
+    def _row_shapes(self, start: int, stop: int) -> Content:
         texts, spool = [b"," + values.dumps(shape) for shape in self._shapes], Spool()
         for rows, run in self._in_row_order(start, stop):
             spool.write((texts[run[2]] if run else b",[0]") * rows)

@@ -19,7 +19,7 @@ from tritonq._format import Piece
 from tritonq._gateway import values
 from tritonq._gateway.errors import invalid
 from tritonq._gateway.outputs import Output
-from tritonq._gateway.spool import Spool, Stretch, joined, listed
+from tritonq._gateway.spool import Content, Spool, joined, listed
 from tritonq._status import model_version
 from tritonq._store.jobs import Record
 from tritonq._store.scripts import present
@@ -41,7 +41,7 @@ class Wanted:
 
 
 class Encoded(NamedTuple):
-    body: Stretch
+    body: Content
     json_size: int | None
     """None if it is all JSON."""
 
@@ -91,7 +91,7 @@ class ResultWriter:
             model_version=model_version(record),
             parameters=about | {"rows_total": record["rows"]},
         )
-        parts: list[bytes | Stretch] = [values.dumps(head)[:-1]]
+        parts: list[Content] = [values.dumps(head)[:-1]]
         parts += [b',"outputs":', listed(joined(*(part for each, _ in outputs for part in (b",", each))))]
         if self._decoupled:
             parts += [b',"responses":', listed(self._responses.all())]
@@ -102,7 +102,7 @@ class ResultWriter:
         text = joined(*parts, b"}")
         binary = any(self._wanted.outputs.values()) if self._wanted.outputs else self._wanted.binary
         body = joined(text, *(data for _, data in outputs), self._response_data.all())
-        return Encoded(body, text.size if binary else None)
+        return Encoded(body, len(text) if binary else None)
 
     def _is_binary(self, name: str) -> bool:
         return self._wanted.outputs.get(name, self._wanted.binary)

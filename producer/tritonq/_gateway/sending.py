@@ -11,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 from tritonq._gateway.body import JSON_LENGTH, WINDOWS
 from tritonq._gateway.call import Call
 from tritonq._gateway.result import Encoded
-from tritonq._gateway.spool import in_blocks
+from tritonq._gateway.spool import chunks_of, in_blocks
 
 BINARY = "application/octet-stream"
 _SMALL = 32 * 1024
@@ -22,7 +22,7 @@ _REFUSED = re.compile(r"q=0(\.0*)?")
 
 
 def send(call: Call, encoded: Encoded, *, compress: bool) -> Response:
-    size, chunks = encoded.body
+    size, chunks = len(encoded.body), chunks_of(encoded.body)
     headers = call.applied | {"Vary": "Accept, Accept-Encoding"}
     media_type = "application/json"
     if encoded.json_size is not None:

@@ -6,23 +6,41 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import IO, NamedTuple
+from dataclasses import dataclass
+from typing import IO
 
 from tritonq._settings import MIB
 
 
-class Stretch(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Stretch:
+    """Bytes that are made as they are read, once."""
+
     size: int
     chunks: Iterable[bytes]
 
-
-def joined(*parts: bytes | Stretch) -> Stretch:
-    stretches = [part if isinstance(part, Stretch) else Stretch(len(part), [part]) for part in parts]
-    return Stretch(sum(each.size for each in stretches), (c for each in stretches for c in each.chunks))
+    def __len__(self) -> int:
+        return self.size
 
 
-def listed(items: Stretch) -> Stretch:
+Content = bytes | Stretch
+
+
+def chunks_of(content: Content) -> Iterable[bytes]:
+    return content.chunks if isinstance(content, Stretch) else [content]
+
+
+def joined(*parts: Content) -> Content:
+    at_hand = [part for part in parts if isinstance(part, bytes)]
+    if len(at_hand) == len(parts):
+        return b"".join(at_hand)
+    return Stretch(sum(map(len, parts)), (chunk for part in parts for chunk in chunks_of(part)))
+
+
+def listed(items: Content) -> Content:
     """A JSON list of items that each begin with a comma."""
+    if isinstance(items, bytes):
+        return b"[%b]" % items[1:]
 
     def without_first_comma() -> Iterator[bytes]:
         chunks = filter(None, items.chunks)
@@ -77,5 +95,5 @@ class Spool:
         for at in range(start, stop, MIB):
             yield os.pread(self._file.fileno(), min(MIB, stop - at), at)
 
-    def all(self) -> Stretch:
-        return Stretch(self.size, self.read(0, self.size))
+    def all(self) -> Content:
+        return Stretch(self.size, self.read(0, self.size)) if self._file else bytes(self._memory)

@@ -2,73 +2,91 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
+from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from tritonq._core import Core
 from tritonq._errors import StoreUnavailable
 from tritonq._gateway.body import Body, split
 from tritonq._gateway.call import Call, json_response
 from tritonq._gateway.following import Follower
 from tritonq._gateway.inputs import check_limits, job_inputs
 from tritonq._gateway.options import job_options
-from tritonq._gateway.result import Encoded, Wanted
+from tritonq._gateway.result import Wanted
 from tritonq._gateway.schema import InferenceRequest, parse
 from tritonq._gateway.sending import send
 from tritonq._gateway.transcode import MANY_VALUES, transcode
-from tritonq._options import timeout_seconds
 from tritonq._settings import MIB
-from tritonq._status import status_json
-from tritonq._steps import Pause, Steps, call_async
+from tritonq._status import JobStatus, status_json
+from tritonq._steps import call_async
 
+T = TypeVar("T")
 _BULK_BYTES = 8 * MIB
 _INFER_RESULT_TTL = 60
 
 
-class _Submitted(NamedTuple):
-    job_id: str
-    options: Mapping[str, Any]
-    wanted: Wanted
+class _Asked(NamedTuple):
+    model: str
+    inputs: object
+    options: dict[str, Any]
+    request: InferenceRequest
 
 
 async def submit(call: Call) -> Response:
-    job_id = (await _receive(call, {})).job_id
-    # The app may be mounted under a prefix.
-    location = {"Location": quote(f"{call.request.scope.get('root_path', '')}/v2/jobs/{job_id}")}
-    try:
-        status = await call.run(Follower(call.client._core, call.wait).status(job_id))
-    except StoreUnavailable as error:
-        error.job_id = job_id  # It is stored, and the caller must be able to find it.
-        raise
+    core = call.client._core
+
+    def store(asked: _Asked) -> JobStatus:
+        job_id = core.submit(asked.model, asked.inputs, asked.options)
+        with _naming(job_id):
+            return core.status(job_id)
+
+    status = await _receive(call, store)
+    if call.wait and not status.state.final:
+        with _naming(status.id):
+            status = await call.run(Follower(core, call.wait).status(status.id))
+    mounted_at = call.request.scope.get("root_path", "")
+    location = {"Location": quote(f"{mounted_at}/v2/jobs/{status.id}")}
     return json_response(status_json(status), 202, location | call.applied)
 
 
 async def infer(call: Call) -> Response:
-    job = await _receive(call, {"deadline": call.settings.infer_timeout, "result_ttl": _INFER_RESULT_TTL})
-    return send(call, await call.run(_answer(call.client._core, job)), compress=True)
+    core, quote_int64 = call.client._core, call.quote_int64
 
+    def store(asked: _Asked) -> tuple[str, dict[str, Any], Wanted]:
+        options = {"deadline": call.settings.infer_timeout, "result_ttl": _INFER_RESULT_TTL} | asked.options
+        return core.submit(asked.model, asked.inputs, options), options, _wanted(asked.request, quote_int64)
 
-def _answer(core: Core, job: _Submitted) -> Steps[Encoded]:
-    """Giving up cancels the job, unless the caller can come back to it by its key."""
+    job_id, options, wanted = await _receive(call, store)
     # The job's deadline ends the wait. The margin only bounds it while Redis is away.
-    margin = timeout_seconds(job.options["deadline"]) + core.settings.redis_patience
+    follower = Follower(core, options["deadline"] + core.settings.redis_patience)
     try:
-        with contextlib.closing(Follower(core, margin).encoded(job.job_id, job.wanted, None)) as steps:
-            while isinstance(step := next(steps), Pause):
-                yield step
-    except GeneratorExit:
-        if "idempotency_key" not in job.options:
+        with _naming(job_id):
+            encoded = await call.run(follower.encoded(job_id, wanted, None))
+    except (ClientDisconnect, asyncio.CancelledError):
+        if "idempotency_key" not in options:  # Nobody can come back for it.
             with contextlib.suppress(StoreUnavailable):
-                core.store.cancel(job.job_id)
+                await call.client._call(core.store.cancel, job_id)
         raise
-    yield step
+    return send(call, encoded, compress=True)
 
 
-async def _receive(call: Call, defaults: Mapping[str, Any]) -> _Submitted:
+@contextlib.contextmanager
+def _naming(job_id: str) -> Iterator[None]:
+    """The job is stored, so the caller must be able to find it whatever happens next."""
+    try:
+        yield
+    except StoreUnavailable as error:
+        error.job_id = job_id
+        raise
+
+
+async def _receive(call: Call, store: Callable[[_Asked], T]) -> T:
+    """Reads the body, and in one trip to a thread decodes it and hands it to `store`."""
     with contextlib.closing(Body(call.request.headers, call.settings)) as body:
         async for data in call.request.stream():
             body.add(data)
@@ -76,20 +94,17 @@ async def _receive(call: Call, defaults: Mapping[str, Any]) -> _Submitted:
                 await call.client._call(body.digest)
         while body.busy(at_end=True):
             await call.client._call(body.digest)
-        if body.size > _BULK_BYTES or body.json_values > MANY_VALUES:
-            return await call_async(call.bulk_threads, _store, call, body, defaults)
-        return await call.client._call(_store, call, body, defaults)
+        bulky = body.size > _BULK_BYTES or body.json_values > MANY_VALUES
+        threads = call.bulk_threads if bulky else call.client._threads.get()
+        return await call_async(threads, lambda: store(_decode(call, body)))
 
 
-def _store(call: Call, body: Body, defaults: Mapping[str, Any]) -> _Submitted:
-    core, path = call.client._core, call.request.path_params
+def _decode(call: Call, body: Body) -> _Asked:
     text, binary = (transcode if body.json_values > MANY_VALUES else split)(body.contents(), body.json_size)
-    request = parse(text)
-    check_limits(request, core.settings)
-    key = call.request.headers.get("Idempotency-Key")
-    options = {**defaults, **job_options(request, path.get("version"), key)}
-    wanted = _wanted(request, call.quote_int64)
-    return _Submitted(core.submit(path["model"], job_inputs(request, text, binary), options), options, wanted)
+    request, path = parse(text), call.request.path_params
+    check_limits(request, call.client._core.settings)
+    options = job_options(request, path.get("version"), call.request.headers.get("Idempotency-Key"))
+    return _Asked(path["model"], job_inputs(request, text, binary), options, request)
 
 
 def _wanted(request: InferenceRequest, quote_int64: bool) -> Wanted:

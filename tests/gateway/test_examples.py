@@ -1,0 +1,46 @@
+"""The examples, and the gateway inside another app."""
+
+import json
+import os
+import runpy
+import subprocess
+from pathlib import Path
+
+from fastapi import FastAPI
+from starlette.testclient import TestClient
+
+from tests.gateway.wire import KEYS, bearer, fetch, refusal, request
+from tests.waiting import eventually
+from tritonq.gateway import create_app
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_the_curl_script(gateway):
+    env = os.environ | {"GATEWAY": gateway.url, "TOKEN": KEYS["web"], "no_proxy": "127.0.0.1"}
+    ran = subprocess.run([EXAMPLES / "curl.sh"], env=env, capture_output=True, text=True, timeout=60)
+    assert ran.returncode == 0, ran.stderr
+    assert "event: end" in ran.stderr
+    assert json.loads(ran.stdout)["outputs"][0]["data"] == [2, 4, 6, 8, 10, 12, 14, 16]
+
+
+def test_the_fastapi_backend(shared, monkeypatch):
+    for name, value in shared.env().items():
+        monkeypatch.setenv(name, value)
+    backend = TestClient(runpy.run_path(str(EXAMPLES / "fastapi_backend.py"))["app"])
+    job_id = backend.post("/doublings", json=[[1, 2], [3, 4]]).json()["id"]
+    assert eventually(lambda: backend.get(f"/doublings/{job_id}").json().get("rows")) == [[2, 4], [6, 8]]
+    assert backend.post("/doublings", json=[]).status_code == 422
+    assert backend.get("/doublings/unknown").status_code == 404
+
+
+def test_the_gateway_works_mounted_with_no_lifespan(shared):
+    host = FastAPI()
+    host.mount("/ml", create_app(shared.async_client(), keys={"web": KEYS["web"]}))
+    http = TestClient(host, headers=bearer("web"))
+    job = http.post("/ml/v2/models/double/jobs", json=request()).headers["Location"]
+    assert job.startswith("/ml/v2/jobs/")
+    assert fetch(http, job)["outputs"][0]["data"] == [2, 4]
+    assert http.get("/ml/openapi.json").json()["servers"] == [{"url": "/ml"}]
+    assert refusal(http.put(job)) == (405, "method_not_allowed")
+    assert refusal(TestClient(host).get(job)) == (401, "unauthorized")
