@@ -36,6 +36,11 @@ class PromptConsumer(Consumer):  # type: ignore[misc]
         pauses = {"interval_start": 0.25, "interval_step": 0.25, "interval_max": _LOOK_SECONDS}
         return super().ensure_connected(conn.ensure_connection(report, callback=maybe_shutdown, **pauses))
 
+    def on_connection_error_after_connected(self, exc: Exception) -> None:
+        """Celery's own line gives only the error's class."""
+        _log.warning("lost Redis at %s: %s", self.app.settings.redis, exc)
+        super().on_connection_error_after_connected(exc)
+
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
         if self.app.settings.redis.service:
@@ -43,9 +48,8 @@ class PromptConsumer(Consumer):  # type: ignore[misc]
 
     def _follow_primary(self, connected_to: tuple[str, int]) -> None:
         """Celery would go on waiting for messages at the old primary, which sends no word of a failover."""
-        if (primary := self.app.redis.primary()) != connected_to:
-            _log.warning("the Sentinels name a new primary: %s:%d", *primary)
-            raise exceptions.ConnectionError
+        if self.app.redis.primary() != connected_to:
+            raise exceptions.ConnectionError("the Sentinels name a new primary")
 
 
 def broker_settings(settings: Settings) -> dict[str, Any]:

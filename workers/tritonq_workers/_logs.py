@@ -6,7 +6,6 @@ import contextlib
 import json
 import logging
 import sys
-import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -52,12 +51,7 @@ def set_up_logs(log_format: str, level: int | str, file: str | None = None) -> N
     handler = logging.FileHandler(file) if file else logging.StreamHandler(sys.__stderr__)
     handler.setFormatter(_Formatter(as_json=log_format == "json"))
     logging.basicConfig(level=level, handlers=[handler], force=True)
-    logging.captureWarnings(True)
-    # Celery gives this advice at each reconnection. It is about late acknowledgement, which we do not use.
-    warnings.filterwarnings("ignore", r"(?s).*worker_cancel_long_running_tasks_on_connection_loss")
     if logging.getLogger().level > logging.DEBUG:
         # Celery's lines for each task say less than ours.
         for name in ("celery.worker.strategy", "celery.app.trace"):
             logging.getLogger(name).setLevel(logging.WARNING)
-    for name in ("httpx", "httpcore"):  # They would show a webhook's URL, which may hold a secret.
-        logging.getLogger(name).setLevel(logging.WARNING)

@@ -23,7 +23,7 @@ class Declined(Exception):
 
 def ask_all(question: Question, *, model: str | None = None, only: str | None = None) -> list[Row]:
     """Each row names its `replica`. One that fails gives a row with an `error`, and hides no other."""
-    replicas = _replicas(Settings.load(), model)
+    replicas = _replicas(_without_keepalive(Settings.load()), model)
     if only:
         wanted = {only, *(addresses_of(only) if ":" in only else ())}
         if not wanted & set(replicas):
@@ -45,6 +45,13 @@ def check_known(replica: Replica, model: str) -> None:
     known = sorted({*replica.ready, *replica.not_ready})
     if replica.lists_models and model not in known:
         raise Declined(f"it has no model {model!r}{did_you_mean(model, known)}: see `tritonq models`")
+
+
+def _without_keepalive(settings: Settings) -> Settings:
+    """Triton drops a client that pings through a long silence, such as a slow load."""
+    off = {"triton_keepalive": None}
+    models = {name: own.model_copy(update=off) for name, own in settings.models.items()}
+    return settings.model_copy(update={**off, "models": models})
 
 
 def _replicas(settings: Settings, model: str | None) -> dict[str, Replica | None]:

@@ -31,7 +31,9 @@ def check_redis(settings: Settings, redis: Connection) -> Iterator[Finding]:
     if info["role"] == "master":
         # What a submit needs: a script, a write to our keys, and our channel.
         trial = "redis.call('DEL', ARGV[1]) redis.call('PUBLISH', ARGV[2], '')"
-        redis.execute("EVAL", trial, 0, redis.key("doctor"), redis.key("events"))
+        redis.execute(
+            "EVALSHA", redis.execute("SCRIPT", "LOAD", trial), 0, redis.key("doctor"), redis.key("events")
+        )
 
 
 def judge(info: Info, settings: Settings) -> Iterator[Finding]:

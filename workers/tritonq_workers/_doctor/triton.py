@@ -87,8 +87,12 @@ def _check_fit(model: str, described: Description, settings: ModelSettings) -> I
             "set dynamic_batching.priority_levels in its configuration",
         )
     policies = [batching.get("default_queue_policy", {}), *batching.get("priority_queue_policy", {}).values()]
-    if settings.triton_queue_timeout and not any(each.get("allow_timeout_override") for each in policies):
+    # A request can only shorten the timeout that the policy has.
+    limits = [
+        each.get("default_timeout_microseconds", 0) for each in policies if each.get("allow_timeout_override")
+    ]
+    if (timeout := settings.triton_queue_timeout) and 1e6 * timeout > max(map(int, limits), default=0):
         yield warning(
             f"model {model!r} ignores triton_queue_timeout",
-            "set allow_timeout_override in its dynamic_batching queue policy",
+            "give its queue policy allow_timeout_override, and a longer default_timeout_microseconds",
         )
