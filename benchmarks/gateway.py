@@ -19,7 +19,7 @@ import numpy as np
 import orjson
 import uvloop
 
-CLIENTS, JOBS_A_CLIENT, WARM_UP_JOBS = 200, 25, 2
+CLIENTS, JOBS_A_CLIENT, WARM_UP_JOBS = 200, 15, 2
 WIDTH = 384
 MIB = 1 << 20
 LARGE_ROWS = -(-256 * MIB // (4 * WIDTH))
