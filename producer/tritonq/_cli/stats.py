@@ -16,6 +16,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from tritonq._cli.terminal import one_line, say
 from tritonq._client import Client
 from tritonq._errors import StoreUnavailable
 from tritonq._stats import ModelStats, Stats, stats_json
@@ -69,7 +70,7 @@ def _readings(client: Client) -> Iterator[Stats]:
         try:
             yield client.stats()
         except StoreUnavailable as error:
-            print(f"tritonq: {error}", file=sys.stderr)
+            say(str(error))
 
 
 def _report(stats: Stats) -> RenderableType:
@@ -105,7 +106,7 @@ def _table(columns: _Columns, models: dict[str, ModelStats]) -> Table:
 
 def _text(text: str, style: str = "") -> Text:
     """Neither markup nor escape codes: names and reasons come from Triton."""
-    return Text("".join(each if each.isprintable() else " " for each in text), style)
+    return Text(one_line(text), style)
 
 
 def _rate(value: float) -> str:

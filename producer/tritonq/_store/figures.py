@@ -77,9 +77,9 @@ def parked(redis: Connection, model: str) -> int:
 
 def histogram(tally: Tally, name: str) -> dict[int, int]:
     """How many durations fell into each bucket, in ascending order."""
-    fields = (field.partition(":") for field in tally)
-    buckets = sorted(int(bucket) for kind, _, bucket in fields if kind == name and bucket)
-    return {bucket: tally[f"{name}:{bucket}"] for bucket in buckets}
+    start = f"{name}:"
+    buckets = [(int(field.removeprefix(start)), n) for field, n in tally.items() if field.startswith(start)]
+    return dict(sorted(buckets))
 
 
 def bucket_top(bucket: int) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
@@ -15,6 +14,7 @@ from prometheus_client.registry import Collector
 from tritonq._errors import TritonqError
 from tritonq._stats import UNKNOWN, read_replicas
 from tritonq._status import JobState
+from tritonq._steps import call_async
 from tritonq._store import figures
 from tritonq._store.connection import Connection
 from tritonq._store.figures import Standing, Tally
@@ -37,7 +37,8 @@ _BUCKETS = range(0, 50, 2)  # Every other one of the store's: doubling from 1 ms
 class Metrics(monitor.Metrics):  # type: ignore[misc]
     async def get(self) -> None:
         await super().get()
-        self.write(await asyncio.to_thread(generate_latest, _Store(self.settings["core"].redis)))
+        store = _Store(self.settings["core"].redis)
+        self.write(await call_async(self.settings["threads"], generate_latest, store))
         self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 
 

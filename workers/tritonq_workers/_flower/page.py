@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -12,6 +11,7 @@ from tornado import web
 
 from tritonq._core import Core
 from tritonq._errors import InvalidInput, JobNotFound, TritonqError
+from tritonq._steps import call_async
 
 T = TypeVar("T")
 _POLICY = "default-src 'self'; img-src 'self' data:; form-action 'self'; frame-ancestors 'self'"
@@ -30,7 +30,7 @@ class Page(BaseHandler):  # type: ignore[misc]
     async def ask(self, function: Callable[..., T], *args: Any) -> T:
         """Calls the store off the event loop. Its errors become error pages."""
         try:
-            return await asyncio.to_thread(function, *args)
+            return await call_async(self.settings["threads"], function, *args)
         except TritonqError as error:
             status = (
                 404 if isinstance(error, JobNotFound) else 400 if isinstance(error, InvalidInput) else 503

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import logging
+import os
 import signal
-import threading
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +22,14 @@ from tritonq._errors import TritonqError
 from tritonq_workers._app import App
 from tritonq_workers._flower import jobs, metrics, overview
 from tritonq_workers._flower.broker import BrokerPage
+from tritonq_workers._flower.memory import EventGate, forget_workers
 from tritonq_workers._flower.options import apply_options
 from tritonq_workers._logs import set_up_logs
 
 _HERE = Path(__file__).parent
-_MOST_EVENTS_PENDING = 10_000
 _ROUTES = [
-    web.url(r"/inference/?", overview.OverviewPage, name="inference"),
+    web.url(r"/inference", overview.OverviewPage, name="inference"),
+    web.url(r"/inference/", overview.OverviewPage),
     web.url(r"/inference/figures", overview.Figures, name="figures"),
     web.url(r"/inference/jobs", jobs.JobsPage, name="jobs"),
     web.url(r"/inference/jobs/([^/]+)", jobs.JobPage, name="job"),
@@ -39,11 +42,11 @@ _ROUTES = [
 
 def serve(arguments: Sequence[str]) -> None:
     # A page or a scrape should soon say that Redis is away, and not wait for it as a job does.
-    core = Core(None, {"redis_patience": 1})
+    core = Core(None, {"redis_patience": 0.1})
     apply_options(arguments)
     if core.settings.log_format == "json":
         set_up_logs("json", "DEBUG" if options.logging == "debug" else "INFO")
-    server = _Server(core)
+    server = _build(core)
     try:
         port = server.start_http_server()
     except OSError as error:
@@ -53,40 +56,25 @@ def serve(arguments: Sequence[str]) -> None:
         ) from None
     command.print_banner(server.capp, server.ssl_options is not None, port)
     signal.signal(signal.SIGTERM, command.sigterm_handler)
-    try:
-        with contextlib.suppress(KeyboardInterrupt):
-            server.start()
-    finally:
-        server.stop()
+    with contextlib.suppress(KeyboardInterrupt, SystemExit):
+        server.start()
+    server.stop()
+    # Python would wait for Flower's threads, and they wait for Redis for as long as it is away.
+    logging.shutdown()
+    os._exit(0)
 
 
-class _Server(Flower):  # type: ignore[misc]
-    def __init__(self, core: Core) -> None:
-        app = App(core.settings)
-        app.set_current()
-        super().__init__(capp=app, options=options, **urls.settings, template_loader=_Templates(), core=core)
-        prefix = options.url_prefix
-        self.add_handlers(".*", [rewrite_handler(each, prefix) if prefix else each for each in _ROUTES])
-        self._room = threading.Semaphore(_MOST_EVENTS_PENDING)
-        self.events.on_event = self._offer_event
-        PeriodicCallback(self._forget_workers, 60_000).start()
-
-    def _offer_event(self, event: dict[str, Any]) -> None:
-        """Drops the events that Flower is too slow for, which it would queue without limit."""
-        if self._room.acquire(blocking=False):
-            self.io_loop.add_callback(self._take_event, event)
-
-    def _take_event(self, event: dict[str, Any]) -> None:
-        self._room.release()
-        self.events.state.event(event)
-
-    def _forget_workers(self) -> None:
-        """Flower's --max-workers bounds only one of the places where it keeps them."""
-        self.purge_offline_worker_metrics()
-        state = self.events.state
-        for kept in (state.counter, self.inspector.workers):
-            for name in set(kept) - set(state.workers):
-                del kept[name]
+def _build(core: Core) -> Any:
+    app = App(core.settings)
+    app.set_current()
+    # Threads of our own, since an outage of Redis can hold all of Flower's.
+    ours = {"core": core, "threads": ThreadPoolExecutor(4), "template_loader": _Templates()}
+    flower = Flower(capp=app, options=options, **urls.settings, **ours)
+    prefix = options.url_prefix
+    flower.add_handlers(".*", [rewrite_handler(each, prefix) if prefix else each for each in _ROUTES])
+    flower.events.on_event = EventGate(flower).offer
+    PeriodicCallback(lambda: forget_workers(flower), 60_000).start()
+    return flower
 
 
 class _Templates(template.BaseLoader):
