@@ -1,0 +1,76 @@
+# Prometheus alert rules. The thresholds are a start: fit them to how long your jobs may wait.
+groups:
+  - name: tritonq
+    rules:
+      - alert: TritonqMetricsMissing
+        expr: up{job="tritonq"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Flower at {{ $labels.instance }} does not answer
+          description: Jobs go on, but no other tritonq alert can fire. Start `tritonq flower`.
+
+      - alert: TritonqRedisDown
+        expr: tritonq_redis_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Flower cannot read Redis
+          description: No job can be submitted or run without it. Run `tritonq doctor`.
+
+      - alert: TritonqRedisFilling
+        expr: tritonq_redis_used_bytes / tritonq_redis_limit_bytes > 0.6
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Redis is {{ $value | humanizePercentage }} full
+          description: Submits are refused near 70%. Raise maxmemory, or lower the jobs' result_ttl.
+
+      - alert: TritonqNoWorker
+        expr: sum without (model) (tritonq_backlog_jobs) > 0 and tritonq_workers == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} jobs wait in queue {{ $labels.queue }}, which no worker consumes"
+          description: Start `tritonq worker` for that queue.
+
+      - alert: TritonqWorkersDying
+        expr: increase(tritonq_rescues_total[15m]) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: Tasks of {{ $labels.model }} keep losing their workers
+          description: The jobs are run again. Look for out-of-memory kills, and read the workers' logs.
+
+      - alert: TritonqReplicaDown
+        expr: tritonq_replica_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The workers cannot reach Triton at {{ $labels.replica }}
+          description: Jobs go to the other replicas, or wait. Flower's Inference tab has the cause.
+
+      - alert: TritonqModelStalled
+        expr: sum without (queue) (tritonq_backlog_jobs) > 0 and rate(tritonq_rows_total[5m]) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.model }} has {{ $value }} jobs and finishes no rows"
+          description: "`tritonq stats` says what they wait for."
+
+      - alert: TritonqJobsWaiting
+        expr: tritonq_oldest_wait_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A job of {{ $labels.model }} has waited {{ $value | humanizeDuration }}
+          description: Add workers, or Triton replicas if Flower's Broker tab shows parked tasks.
+
+      - alert: TritonqJobsFailing
+        expr: >-
+          sum without (state) (rate(tritonq_jobs_total{state=~"failed|timed_out"}[10m]))
+          / sum without (state) (rate(tritonq_jobs_total{state!="canceled"}[10m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the jobs of {{ $labels.model }} fail or time out"
+          description: Flower's Inference tab lists them with their errors, under Jobs.

@@ -1,0 +1,178 @@
+"""Flower's own tabs and controls on our tasks, and the guards of our pages."""
+
+import ast
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.acceptance.processes import TRITONQ
+from tests.models import REJECTS
+from tests.monitoring.web import form_token, queues, scrape, visitor
+from tests.site import Site
+from tests.waiting import eventually
+
+LOGIN = ("ops", "a-password")
+REDIS_PASSWORD = "another-password"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory, triton):
+    with Site(tmp_path_factory.mktemp("flower"), None, triton.url) as site:
+        site.own_redis()
+        site.raw().config_set("requirepass", REDIS_PASSWORD)
+        site.redis_url = site.redis_url.replace("://", f"://:{REDIS_PASSWORD}@")
+        site.server = site.flower("--basic-auth=" + ":".join(LOGIN), "--url-prefix=ops", "--max-tasks=30")
+        site.threads = site.worker("--queues=default", models={"whole": {"queue": "spare"}})
+        yield site
+
+
+@pytest.fixture(scope="module")
+def client(site):
+    client = site.client()
+    eventually(client.models)
+    return client
+
+
+@pytest.fixture(scope="module")
+def web(site):
+    with visitor(site.server, "/ops", auth=LOGIN) as web:
+        eventually(lambda: web.get("/workers?json=1").json()["data"])
+        yield web
+
+
+def messages(client, job):
+    return client._core.snapshot(job.id).record.get("messages", [])
+
+
+def task_in(web, task_id, state):
+    def found():
+        answer = web.get(f"/api/task/info/{task_id}")
+        return answer.is_success and answer.json()["state"] == state and answer.json()
+
+    return eventually(found)
+
+
+def test_a_task_has_its_models_name_and_its_jobs_rows_and_speed(client, web):
+    jobs = client.submit_many("double", [np.ones((4, 2), "float32")] * 3)
+    client.results(jobs)
+    (message,) = messages(client, jobs[0])
+    task = task_in(web, message, "SUCCESS")
+    result = ast.literal_eval(task["result"])
+    assert (task["name"], result["jobs"], result["rows"]) == ("double", 3, 12)
+    assert result["rows_per_s"] >= 0.9 * 12 / task["runtime"]
+    assert 'data-column="result"' in web.get("/tasks").text
+
+
+def test_a_failure_is_a_failure_and_a_typo_keeps_the_generic_name(client, web):
+    rejected, mistyped = client.submit("puppet", [[REJECTS]]), client.submit("dubble", [[1.0]])
+    client.results([rejected, mistyped], return_exceptions=True)
+    task = task_in(web, messages(client, rejected)[-1], "FAILURE")
+    assert task["name"] == "puppet"
+    assert "a row is out of range" in task["exception"]
+    assert task_in(web, messages(client, mistyped)[-1], "FAILURE")["name"] == "tritonq.run"
+    assert "dubble" not in web.get("/metrics").text
+
+
+def test_the_workers_tab_has_the_worker_and_no_password(site, client, web):
+    client.infer("double", [[1.0]])
+    eventually(lambda: web.get("/workers?json=1").json()["data"][0].get("task-succeeded"))
+    (worker,) = web.get("/workers?json=1").json()["data"]
+    assert worker["status"] and worker["hostname"].startswith(site.threads.name)
+    page = eventually(lambda: (page := web.get(f"/worker/{worker['hostname']}")).is_success and page)
+    assert "tritonq.run" in page.text
+    assert REDIS_PASSWORD not in page.text + web.get("/broker").text + site.server.log.read_text()
+
+
+def test_only_the_newest_tasks_are_kept(client, web):
+    oldest = client.submit("double", [[1.0]])
+    oldest.wait()
+    link = f'href="/ops/task/{messages(client, oldest)[0]}"'
+    eventually(lambda: link in web.get(f"/inference/jobs/{oldest.id}").text)
+    for _ in range(30):
+        client.infer("double", [[1.0]])
+    eventually(lambda: "not in this Flower's memory" in web.get(f"/inference/jobs/{oldest.id}").text)
+    assert len(web.get("/api/tasks").json()) == 30
+
+
+def test_the_broker_tab_counts_the_messages_of_every_priority_and_the_parked_tasks(client, web):
+    jobs = [client.submit("whole", [[1.0]] * 2, priority=each) for each in ("high", "normal", "low")]
+    assert queues(web)["spare"] == [3, 0, 0, 3, 6]
+    jobs += [client.submit("narrow", [[1.0]], parameters={"sleep": 60, "n": n}) for n in range(12)]
+    eventually(lambda: queues(web)["default"][0] == 0 and queues(web)["default"][1] > 0)
+    assert queues(web)["default"][2:] == [1, 12, 12]
+    for job in jobs:
+        job.delete()
+
+
+def test_a_revoked_task_is_sent_again_and_a_terminated_one_goes_on(site, client, web, journal):
+    running = client.submit("puppet", [[1.0]], parameters=journal.parameters(sleep=1))
+    (started,) = eventually(lambda: messages(client, running))
+    web.post(f"/api/task/revoke/{started}", data={"terminate": "true"}).raise_for_status()
+    assert running.result(timeout=30)["Y"] == [[2]]
+    task_in(web, started, "SUCCESS")
+    assert (journal.rows(), messages(client, running)) == ([1], [started])
+
+    queued = client.submit("whole", [[3.0]], priority="high", parameters={"revoked": True})
+    revoked = json.loads(site.raw().lindex(site.key("celery:spare:3"), 0))["headers"]["id"]
+
+    def heard():
+        """A broadcast is lost if it comes while the worker reconnects, as it does after a terminate."""
+        web.post(f"/api/task/revoke/{revoked}").raise_for_status()
+        return f"revoked: {revoked}" in site.threads.log.read_text()
+
+    eventually(heard, every=0.2)
+    worker = web.get("/workers?json=1").json()["data"][0]["hostname"]
+    web.post(f"/api/worker/queue/add-consumer/{worker}", data={"queue": "spare"})
+    assert queued.result(timeout=60)["Y"] == [[6]]
+    assert revoked not in messages(client, queued)
+    task_in(web, revoked, "REVOKED")
+
+
+def test_every_page_is_behind_the_login_and_the_prefix(site, client, web):
+    job = client.submit("puppet", [[1.0]], parameters={"sleep": 60})
+    with (
+        visitor(site.server, "/ops", cookies=web.cookies) as stranger,
+        visitor(site.server, auth=LOGIN) as bare,
+    ):
+        for path in (
+            "/inference",
+            "/inference/figures",
+            "/inference/jobs",
+            f"/inference/jobs/{job.id}",
+            "/broker",
+        ):
+            assert [each.get(path).status_code for each in (web, stranger, bare)] == [200, 401, 404]
+        token = form_token(web, job)
+        stranger.cookies = web.cookies
+        assert stranger.post(f"/inference/jobs/{job.id}/cancel", data=token).status_code == 401
+        assert scrape(stranger)[("redis_up",)] == 1
+    assert not job.status().state.final
+    answer = web.post(f"/inference/jobs/{job.id}/cancel", data=token)
+    assert answer.headers["Location"] == f"/ops/inference/jobs/{job.id}"
+    assert job.status().state == "canceled"
+    assert all('href="/ops/inference"' in web.get(path).text for path in ("/workers", "/tasks", "/broker"))
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/inference/jobs/nope", 404, "outlived its result_ttl"),
+        ("/inference/jobs/a%00b", 404, "no job"),
+        ("/inference/jobs?id=a/b%3Fc", 404, "a/b?c"),
+        ("/inference/jobs?state=done", 400, "state must be one of"),
+        ("/inference/figures?since=soon", 400, "Invalid argument"),
+        ("/inference/static/nothing.js", 404, "Not Found"),
+    ],
+)
+def test_a_wrong_address_is_explained(web, path, status, words):
+    answer = web.get(path, follow_redirects=True)
+    assert (answer.status_code, words in answer.text) == (status, True)
+
+
+def test_a_taken_port_is_named(site):
+    arguments = [*TRITONQ, "flower", f"--port={site.server.port}"]
+    ended = subprocess.run(arguments, env=site.environ(), capture_output=True, text=True, timeout=60)
+    assert ended.returncode == 1
+    assert f"tritonq: Flower cannot listen on 127.0.0.1:{site.server.port}" in ended.stderr
