@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 from tritonq._errors import InvalidInput, JobFailed, StoreUnavailable, TritonqError, WaitTimeout
 from tritonq._format import SORTABLE_ROWS, Piece, Unreadable
@@ -102,7 +103,11 @@ class Reader:
         reread_at = time.monotonic() + _REREAD_SECONDS
         with Watch(self._events, ids) as watch:
             while True:
-                snapshots = yield from self._read(watch, [c.job_id for c in due], [c.cursor for c in due])
+                # A failover may rewrite the end of a log of responses, so that is read when it is final.
+                read = functools.partial(
+                    self._store.read, [c.job_id for c in due], [c.cursor for c in due], settled=True
+                )
+                snapshots = yield from self._outlast(watch, read)
                 for collector, snapshot in zip(due, snapshots, strict=False):
                     self._advance(collector, snapshot)
                     if collector.error and stop_at_error:
@@ -132,7 +137,10 @@ class Reader:
                 raise
             collector.latest = None  # Nothing was merged, so the next read starts at the same place.
         except TritonqError as error:
-            collector.error = error
+            if collector.cursor and isinstance(error, JobFailed) and found and not found.record.get("error"):
+                collector.start_over(error)
+            else:
+                collector.error = error
 
     def _pieces(self, snapshot: Snapshot, resumed_at: int | None = None) -> Iterator[_Item]:
         job_id = snapshot.record["id"]
@@ -162,22 +170,25 @@ class Reader:
         self, watch: Watch, job_id: str, cursor: int | None, *, holes: bool = False
     ) -> Generator[Pause, None, Snapshot]:
         watch.take_news()
-        (snapshot,) = yield from self._read(watch, [job_id], None if cursor is None else [cursor], holes)
+        read = functools.partial(
+            self._store.read, [job_id], None if cursor is None else [cursor], holes=holes
+        )
+        (snapshot,) = yield from self._outlast(watch, read)
         return visible(snapshot, job_id, self._owner)
 
-    def _read(
-        self, watch: Watch, ids: Sequence[str], cursors: Sequence[int] | None, holes: bool = False
+    def _outlast(
+        self, watch: Watch, read: Callable[..., list[Snapshot | None]]
     ) -> Generator[Pause, None, list[Snapshot | None]]:
-        """Outlasts an outage of a Redis that has answered before, for as long as the caller waits."""
-        while self._store.redis.ever_reached and self._time_left() > _OUTAGE_SECONDS:
+        """Reads through an outage of a Redis that has answered before, for as long as the caller waits."""
+        if not self._store.redis.ever_reached:
+            return read()
+        while self._time_left() > _OUTAGE_SECONDS:
             try:
-                return self._store.read(ids, cursors, holes=holes, patience=0)
+                return read(patience=0)
             except StoreUnavailable:
                 watch.take_news()
             yield Pause(watch, _OUTAGE_SECONDS)
-        return self._store.read(
-            ids, cursors, holes=holes, patience=0 if self._store.redis.ever_reached else None
-        )
+        return read(patience=0)
 
     def _pause(self, watch: Watch, snapshot: Snapshot) -> Pause:
         if (left := self._time_left()) <= 0:
@@ -205,7 +216,8 @@ class _Collector:
         self.cursor = 0
         self.latest: Snapshot | None = None
         self.error: TritonqError | None = None
-        self._merger = Merger(0)
+        self._merger: Merger
+        self._started_over = False
 
     @property
     def finished(self) -> bool:
@@ -214,6 +226,11 @@ class _Collector:
     @property
     def behind(self) -> bool:
         return self.error is None and (self.latest is None or _has_more(self.latest))
+
+    def start_over(self, loss: JobFailed) -> None:
+        """Once. After a failover, rows that were read may have been committed again in other pieces."""
+        self.error = loss if self._started_over else None
+        self.cursor, self.latest, self._started_over = 0, None, True
 
     def add(self, snapshot: Snapshot, items: Iterator[_Item]) -> None:
         if self.cursor == 0:

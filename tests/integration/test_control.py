@@ -106,9 +106,11 @@ def test_a_partial_result_and_a_retry_of_only_the_rest(client, journal):
 
 
 def test_a_retry_has_a_new_deadline(site):
-    job = site.client().submit("double", numbered(1), deadline=3)
+    worker = site.worker()
+    worker.signal(signal.SIGSTOP)
+    job = site.client().submit("double", numbered(1), deadline=2)
     assert job.wait().state == "timed_out"
-    site.worker()
+    worker.signal(signal.SIGCONT)
     job.retry()
     assert_doubled(job.result(30), numbered(1))
 

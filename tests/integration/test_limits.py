@@ -36,7 +36,8 @@ def test_submits_stop_before_redis_fills_and_results_count_too(site):
     with pytest.raises(InvalidInput, match="split the job"):
         client.submit("double", numbered(40_000, width=384))
     jobs = fill(client, MEGABYTE, priority="low")
-    assert (high := fill(client, MEGABYTE, priority="high"))
+    high = fill(client, MEGABYTE, priority="high")
+    assert high
     site.worker()
     for result in client.results(jobs + high, 60):
         assert_doubled(result, MEGABYTE)

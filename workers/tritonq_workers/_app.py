@@ -59,7 +59,8 @@ class App(Celery):  # type: ignore[misc]
             worker_prefetch_multiplier=1,
             worker_disable_rate_limits=True,
             worker_send_task_events=True,
-            worker_cancel_long_running_tasks_on_connection_loss=False,
+            # Ours are acknowledged early, so this cancels none. Off, it logs a warning at each reconnection.
+            worker_cancel_long_running_tasks_on_connection_loss=True,
             worker_enable_prefetch_count_reduction=False,
             worker_redirect_stdouts=False,
         )

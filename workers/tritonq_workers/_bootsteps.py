@@ -114,6 +114,4 @@ def _unless_full(start: Callable[[Any], None], consumer: Any) -> None:
     try:
         start(consumer)
     except OutOfMemoryError:
-        _log.warning(
-            "Redis is full, so this worker runs tasks but answers no remote control until it restarts"
-        )
+        _log.warning("Redis is full, so this worker answers no remote control until it restarts")

@@ -23,8 +23,12 @@ class Publisher:
         self._settings, self._redis, self._fleets = settings, redis, fleets
         self._told: dict[str, Json] = {}
         self._told_all_at = 0.0
+        self._inherited: list[str] = []
+        """What the catalogue held at our start. Some of it may have gone while no worker ran."""
 
     def publish(self) -> None:
+        if not self._told_all_at:
+            self._inherited = list(catalogue.entries(self._redis))
         for fleet in self._fleets.all:
             fleet.survey()
         entries, about = {}, {}
@@ -39,7 +43,7 @@ class Publisher:
         # A model leaves the catalogue only on the word of every replica.
         replicas = [replica for fleet in self._fleets.all for replica in fleet.replicas]
         all_up = bool(replicas) and not any(replica.problem for replica in replicas)
-        gone = [model for model in self._told if model not in entries] if all_up else []
+        gone = [model for model in (*self._told, *self._inherited) if model not in entries] if all_up else []
         told_all = time.monotonic() - self._told_all_at > _CONFIG_SECONDS
         catalogue.publish(
             self._redis,
@@ -56,6 +60,7 @@ class Publisher:
             },
         )
         self._told = {model: each for model, each in (self._told | about).items() if model not in gone}
+        self._inherited = [] if all_up else self._inherited
         self._told_all_at = time.monotonic() if told_all else self._told_all_at
 
     def _models(self) -> set[str]:

@@ -90,10 +90,11 @@ class JobStore:
         cursors: Sequence[int] | None = None,
         *,
         holes: bool = False,
+        settled: bool = False,
         patience: float | None = None,
     ) -> list[Snapshot | None]:
         """The first of these jobs, as many as fit one reply, each with its output from its cursor on."""
-        now, *jobs = _READ(self.redis, (), patience, ids=ids, holes=holes, **{"from": cursors})
+        now, *jobs = _READ(self.redis, (), patience, ids=ids, cursors=cursors, holes=holes, settled=settled)
         return [_snapshot(now, *job) if job[0] else None for job in jobs]
 
     def complete(self, snapshot: Snapshot) -> list[tuple[int, int, bytes | None]]:

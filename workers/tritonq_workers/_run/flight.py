@@ -82,8 +82,8 @@ class Flight:
                     self._take(event)
         for call in self.calls:
             call.cancel()
-        for call in self.calls:
-            call.join()
+        while self.calls:
+            self.calls.popitem()[0].join()
 
     def _check_in(self) -> None:
         if self._holding.lost:

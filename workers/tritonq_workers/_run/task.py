@@ -127,8 +127,15 @@ class _Task:
                 (Inquiry if self._claim.alone else Pipeline)(work).run()
         except Leaving:
             pass
+        except SystemExit:  # A prefork child got SIGTERM itself, as when a whole process group is stopped.
+            work.flight.abort()
+            self._finish(work)
+            raise
         finally:
             work.flight.abort()
+        self._finish(work)
+
+    def _finish(self, work: Work) -> None:
         self.ledger.commit()
         counts = work.flight.counts
         counts["chunk_room"] = max(counts["chunk_rows"], counts["chunks"] * work.planner.spec.max_batch_size)

@@ -12,7 +12,7 @@ local function permits_for(task, members)
   if task.alone then return free end
   local _, rank_alone = first_parked('alone', task.model)
   if rank_alone < rank_of(task) then return 0 end
-  if task.job then return math.min(free, bulk_share(task.model)) end
+  if task.job then return math.min(free, math.ceil(bulk_share(task.model))) end
   local entry, _, bulk_limit = catalogued(task.model), limits(task.model)
   local batch = decode(task.request).batch_size or entry and entry.chunk_rows
   return math.min(free, bulk_limit, batch and math.ceil(rows_in(members) / batch) or #members)
@@ -55,9 +55,8 @@ if not again then
     return refuse('its jobs have ended')
   end
   task.token, task.claimed_at, task.open = args.token, now, nil
-  hold(task, permits)
-  save_task(task)
   call('ZADD', key('leases'), now + args.lease_ms, task.id)
+  hold(task, permits)
   wake(task.model)
 end
 

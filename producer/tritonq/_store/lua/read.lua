@@ -1,5 +1,6 @@
 -- Reads jobs, and what they have put out. Its only write is to end a job that is past its deadline.
--- Arguments: ids, from (a cursor a job, or none to read no output), holes (go on past unfinished rows).
+-- Arguments: ids, cursors (one a job, or none to read no output), holes (go on past unfinished rows),
+--   settled (leave a decoupled job's responses until it has ended).
 -- Returns {now, then for each job: record or false, waiting reason or false, items}. An item is
 --   {cursor before, cursor after, data}; data is false if it is lost, and 1 if it is too large to
 --   pass through Lua. Jobs past the size budget are left out.
@@ -41,7 +42,9 @@ for i, id in ipairs(args.ids) do
   if budget <= 0 then break end
   local job, newer = current_job(id)
   local items = {}
-  if job and args.from then items = (job.responses and responses or pieces)(job, args.from[i]) end
+  if job and args.cursors and not (args.settled and job.responses and is_live(job)) then
+    items = (job.responses and responses or pieces)(job, args.cursors[i])
+  end
   reply[i + 1] = {job and encode(job) or newer or false, job and is_live(job) and waiting_reason(job) or false, items}
 end
 return reply

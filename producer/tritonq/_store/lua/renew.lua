@@ -7,7 +7,6 @@ if not task then return false end
 call('ZADD', key('leases'), now + args.lease_ms, task.id)
 if args.permits < task.permits then
   hold(task, args.permits)
-  save_task(task)
   wake(task.model)
 end
 

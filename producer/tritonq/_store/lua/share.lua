@@ -6,9 +6,6 @@ local task = leased_task()
 if not task then return end
 local rest = owed(task, args.keep)
 replace_members(task, args.keep)
-if args.permits < task.permits then
-  hold(task, args.permits)
-  save_task(task)
-end
 hand_on(task, rest, args.pace)
+if args.permits < task.permits then hold(task, args.permits) end
 wake(task.model)

@@ -21,7 +21,7 @@ local function limits(model)
 end
 
 -- How many tasks of one job should run at once: some on each worker, and a slot to spare.
-local function width(model)
+local function count_width(model)
   local queue, workers, slots, processes = queue_of(model), 0, 0, 0
   for _, text in ipairs(call('HVALS', key('workers'))) do
     local worker = decode(text)
@@ -33,14 +33,16 @@ local function width(model)
   return math.min(bulk_limit, math.max(1, workers, math.min(slots - 1, 2 * processes)))
 end
 
-local function bulk_share(model)
-  local _, bulk_limit = limits(model)
-  return math.ceil(bulk_limit / width(model))
+local widths = {}
+local function width(model)
+  widths[model] = widths[model] or count_width(model)
+  return widths[model]
 end
 
-local function hold(task, permits)
-  task.permits = permits
-  call('HSET', key('permits', task.model), task.id, class_of(task) .. ' ' .. permits)
+-- The permits that are due to one bulk task. It need not be a whole number.
+local function bulk_share(model)
+  local _, bulk_limit = limits(model)
+  return bulk_limit / width(model)
 end
 
 -- The permits that a task of each class could get now.
@@ -58,7 +60,10 @@ local function room(model)
   end
   local limit, bulk_limit = limits(model)
   local free = limit - held.small - held.bulk
-  return {alone = idle and 1 or 0, small = free, bulk = math.min(free, bulk_limit - held.bulk)}
+  local bulk_free = bulk_limit - held.bulk
+  -- A bulk task waits for half its share, or a job would split into ever more tasks with one permit each.
+  if held.bulk > 0 and bulk_free < bulk_share(model) / 2 then bulk_free = 0 end
+  return {alone = idle and 1 or 0, small = free, bulk = math.min(free, bulk_free)}
 end
 
 local function first_parked(class, model)
@@ -86,7 +91,7 @@ local function wake(model)
     end
   end
   if not waiting then return call('SREM', key('gates'), model) end
-  if not best.id or free[best.class] == 0 then return end
+  if not best.id or free[best.class] <= 0 then return end
   if best.rank >= (tonumber(call('GET', key('woken', model))) or math.huge) then return end
 
   local task, newer = find_task(best.id)

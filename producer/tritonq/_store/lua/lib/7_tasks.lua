@@ -69,6 +69,23 @@ local function top_up(job)
   end
 end
 
+-- Stops counting a task among its job's slices, so that the job deals out another.
+local function uncount(task)
+  local owner = not task.uncounted and owner_of(task)
+  if not owner then return end
+  task.uncounted, owner.tasks = true, owner.tasks - 1
+  save(owner)
+  top_up(owner)
+end
+
+-- A job whose task is short of permits puts another in line, ahead of jobs of lower priority.
+local function hold(task, permits)
+  task.permits = permits
+  call('HSET', key('permits', task.model), task.id, class_of(task) .. ' ' .. permits)
+  if class_of(task) == 'bulk' and permits < math.floor(bulk_share(task.model)) then uncount(task) end
+  save_task(task)
+end
+
 -- Tasks that were lost twice run one at a time in the whole fleet, so that a killer dies alone.
 local function admit_suspect()
   local running = call('GET', key('quarantine'))
@@ -90,12 +107,7 @@ end
 local function close_task(task)
   drop_lease(task)
   call('DEL', key('task', task.id), key('members', task.id))
-  local owner = owner_of(task)
-  if owner then
-    owner.tasks = owner.tasks - 1
-    save(owner)
-    top_up(owner)
-  end
+  uncount(task)
   if task.suspect then admit_suspect() end
   wake(task.model)
 end
