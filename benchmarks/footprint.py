@@ -7,12 +7,12 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
-
 from urllib.parse import urlsplit
 
 import numpy as np
 import psutil
 
+from benchmarks import gateway as gateway_load
 from benchmarks.measuring import Figure, check, private_mb
 from benchmarks.rig import WIDTH, rows
 from benchmarks.throughput import LARGE_ROWS
@@ -133,8 +133,6 @@ def redis_cost(rig):
 
 
 def gateway(rig):
-    from benchmarks import gateway as gateway_load
-
     queue = rig.queue()
     server = rig.enter_context(Gateway(queue.env, rig.folder))
     measured = gateway_load.measure(server.url, server.pid)

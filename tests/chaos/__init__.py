@@ -1,0 +1,1 @@
+"""Jobs under random faults, checked row by row. `make chaos` runs the long form."""

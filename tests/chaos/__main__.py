@@ -1,0 +1,30 @@
+"""The long chaos run, with default settings."""
+
+import argparse
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.chaos.run import run_chaos
+from tests.site import Site
+from tritonq._settings import Settings
+
+parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
+parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--jobs", type=int, default=10_000, help="at least this many")
+parser.add_argument("--faults", type=int, default=104)
+parser.add_argument("--lease-seconds", type=float, default=Settings.model_fields["lease_seconds"].default)
+
+folder = Path(tempfile.mkdtemp(prefix="tritonq-chaos-"))
+with Site(folder, None, None) as site:
+    report = run_chaos(site, **vars(parser.parse_args()))
+
+print(f"{report.jobs.total():,} jobs of {report.rows:,} rows in {report.seconds:.0f} s: {dict(report.jobs)}")
+print(f"{report.faults.total()} faults: {dict(report.faults)}")
+print(f"{report.rescues} tasks rescued from lost workers")
+print(f"{len(report.problems)} jobs lost, stuck, failed or wrong", *report.problems[:20], sep="\n  ")
+print(f"{len(report.lasting_keys)} keys left without expiry", *report.lasting_keys[:20], sep="\n  ")
+if report.problems or report.lasting_keys:
+    sys.exit(f"The logs are in {folder}")
+shutil.rmtree(folder)

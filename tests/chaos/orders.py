@@ -1,0 +1,82 @@
+"""Jobs of every kind and size, each with its known answer."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tests.models import REJECTS
+
+MODELS = ("double", "text", "running_sum", "counter")
+
+
+@dataclass
+class Order:
+    kind: str
+    model: str
+    inputs: object
+    expected: object
+    rows: int
+    options: dict = field(default_factory=dict)
+    bad_rows: list = field(default_factory=list)
+
+    def is_answered_by(self, result):
+        if list(result.errors) != self.bad_rows:
+            return False
+        if result.responses is not None:
+            return [[each["TOKEN"].item() for each in row] for row in result.responses] == self.expected
+        answer = result["REPEATED" if self.model == "text" else "Y"]
+        return np.array_equal(answer, self.expected, equal_nan=answer.dtype.kind == "f")
+
+
+def _doubling(kind, chance, rows, width, **options):
+    x = chance.random((rows, width), np.float32)
+    return Order(kind, "double", x, 2 * x, rows, options)
+
+
+def small(chance):
+    return _doubling("small", chance, int(chance.integers(1, 20)), int(chance.choice([4, 16])))
+
+
+def large(chance):
+    return _doubling("large", chance, int(chance.integers(1000, 6000)), 128, parameters={"sleep": 0.002})
+
+
+def with_bad_rows(chance):
+    order = _doubling("with bad rows", chance, int(chance.integers(50, 400)), 4, on_row_error="skip")
+    order.bad_rows = sorted(chance.choice(order.rows, 2, replace=False).tolist())
+    order.inputs[order.bad_rows], order.expected[order.bad_rows] = REJECTS, np.nan
+    return order
+
+
+def text(chance):
+    texts = [chance.bytes(length) for length in chance.integers(0, 40, chance.integers(1, 300))]
+    expected = np.array([[2 * each] for each in texts], object)
+    return Order("text", "text", {"TEXT": texts, "TIMES": [2] * len(texts)}, expected, len(texts))
+
+
+def sequences(chance):
+    rows, totals, expected = int(chance.integers(2, 60)), Counter(), []
+    values, labels = chance.integers(0, 99, rows).tolist(), chance.integers(0, 4, rows).tolist()
+    for value, label in zip(values, labels, strict=True):
+        totals[label] += value
+        expected.append([totals[label]])
+    options = {"sequence_ids": labels, "parameters": {"sleep": 0.002}}
+    return Order("sequences", "running_sum", values, np.array(expected), rows, options)
+
+
+def decoupled(chance):
+    counts = chance.integers(0, 8, chance.integers(1, 8)).tolist()
+    expected = [list(range(count)) for count in counts]
+    return Order("decoupled", "counter", counts, expected, len(counts), {"parameters": {"sleep": 0.02}})
+
+
+_SHARES = {small: 0.82, large: 0.02, with_bad_rows: 0.01, text: 0.03, sequences: 0.06, decoupled: 0.06}
+
+
+def make_orders(chance, count):
+    makers = [make for make, share in _SHARES.items() for _ in range(max(1, round(share * count)))]
+    orders = [makers[number](chance) for number in chance.permutation(len(makers))]
+    for order in orders:
+        order.options["priority"] = str(chance.choice(["high", "normal", "low"], p=[0.1, 0.7, 0.2]))
+    return orders

@@ -1,0 +1,79 @@
+"""One chaos run: a steady flow of jobs, faults one after another, and then the audit."""
+
+import itertools
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from tests.chaos.faults import Faults
+from tests.chaos.orders import MODELS, make_orders
+from tests.waiting import eventually
+from tritonq import TritonqError
+
+
+@dataclass
+class Report:
+    jobs: Counter
+    rows: int
+    faults: Counter
+    rescues: int
+    problems: list
+    lasting_keys: list
+    seconds: float
+
+
+def run_chaos(site, *, seed, jobs, faults, lease_seconds):
+    """At least `jobs` jobs, and as many more as keep the workers busy until the last fault is done."""
+    started = time.monotonic()
+    redis, triton = site.own_redis(persistent=True), site.own_triton(*MODELS)
+    workers = [
+        site.worker("--pool=threads", lease_seconds=lease_seconds),
+        site.worker("--pool=prefork", "--concurrency=3", lease_seconds=lease_seconds),
+    ]
+    client, chance = site.client(redis_patience=120), np.random.default_rng(seed)
+    order_chance, fault_chance = chance.spawn(2)
+    harm = Faults(site, redis, triton, workers, fault_chance, lease_seconds)
+    plan = fault_chance.permutation(list(itertools.islice(itertools.cycle(harm.by_name), faults))).tolist()
+    placed, faults_over = [], threading.Event()
+
+    def place_orders():
+        while len(placed) < jobs or not faults_over.is_set():
+            for order in make_orders(order_chance, 100):
+                placed.append((order, client.submit(order.model, order.inputs, **order.options)))
+                faults_over.wait(0.02)
+
+    with ThreadPoolExecutor(1) as producer:
+        placing = producer.submit(place_orders)
+        try:
+            for name in plan:
+                harm.by_name[name]()
+                time.sleep(fault_chance.uniform(0.2, 1.5))
+        finally:
+            faults_over.set()
+        placing.result()
+
+    outcomes = client.results(
+        [job for _, job in placed], timeout=60 + len(placed) / 20, return_exceptions=True
+    )
+    problems = [
+        f"{order.kind} job {job.id}: {outcome if isinstance(outcome, TritonqError) else 'wrong answer'}"
+        for (order, job), outcome in zip(placed, outcomes, strict=True)
+        if isinstance(outcome, TritonqError) or not order.is_answered_by(outcome)
+    ]
+    with suppress(AssertionError):  # The last task of a job outlives it by a moment, or by a lease.
+        eventually(lambda: not site.lasting_keys(), timeout=lease_seconds + 10, every=0.5)
+    raw = site.raw()
+    return Report(
+        jobs=Counter(order.kind for order, _ in placed),
+        rows=sum(order.rows for order, _ in placed),
+        faults=Counter(plan),
+        rescues=sum(int(raw.hget(site.key(f"totals:{model}"), "rescues") or 0) for model in MODELS),
+        problems=problems,
+        lasting_keys=site.lasting_keys(),
+        seconds=time.monotonic() - started,
+    )
