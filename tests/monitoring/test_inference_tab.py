@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from selenium.webdriver import Keys
 
 from tests.models import MODELS, REJECTS, add_model
 from tests.monitoring.browser import open_browser
@@ -14,6 +15,7 @@ from tritonq_workers._stack.services import Flower, Worker
 
 MARKUP = "<img src=x onerror=alert(1)>"
 DOUBLE = '[data-model="double"]'
+LOADED = "return document.readyState === 'complete'"
 
 
 class Tab:
@@ -27,7 +29,8 @@ class Tab:
 
     def all(self, selector, field="innerText"):
         script = "return [...document.querySelectorAll(arguments[0])].map((each) => each[arguments[1]])"
-        return self.browser.execute_script(script, selector, field)
+        # Firefox answers None if the page is left while the script runs.
+        return self.browser.execute_script(script, selector, field) or []
 
     def text(self, selector):
         return " ".join(self.all(selector)).strip()
@@ -36,7 +39,7 @@ class Tab:
         return self.text(f"{card} [data-show={name}]")
 
     def click(self, selector):
-        eventually(lambda: self.all(selector))
+        eventually(lambda: self.all(selector) and self.browser.execute_script(LOADED))
         self.browser.execute_script("document.querySelector(arguments[0]).click()", selector)
 
 
@@ -97,9 +100,9 @@ def test_a_job_is_found_by_its_id_cancelled_and_retried(client, tab):
     job = client.submit("double", [[1.0]] * 3, parameters={"sleep": 60})
     eventually(lambda: job.status().state == "running")
     tab.open("/inference")
-    tab.browser.find_element("name", "id").send_keys(f" {job.id}\n")
+    tab.browser.find_element("name", "id").send_keys(f" {job.id}", Keys.ENTER)
     eventually(lambda: tab.text("#state") == "running")
-    assert tab.text("#progress") == "0 of 3 rows"
+    eventually(lambda: tab.text("#progress") == "0 of 3 rows")
     tab.click("#cancel")
     eventually(lambda: tab.text("#state") == "canceled")
     assert job.status().state == "canceled"
@@ -119,7 +122,7 @@ def test_jobs_are_listed_by_state_and_model_a_page_at_a_time(client, tab):
     tab.open("/inference/jobs?model=listed")
     tab.click('.task-state-filter[href*="failed"]')
     eventually(lambda: tab.text(".task-state-filter.active") == "Failed")
-    assert tab.all(".jobs td a") == newest_first[:50]
+    eventually(lambda: tab.all(".jobs td a") == newest_first[:50])
     tab.click('[aria-label="Pages"] a')
     eventually(lambda: tab.all(".jobs td a") == newest_first[50:])
     tab.click('.task-state-filter[href*="succeeded"]')

@@ -69,13 +69,14 @@ def test_the_metrics_count_the_jobs_and_a_typo_makes_no_series(site, client):
     assert sum(after["jobs_total", "(unknown)", state] for state in ("failed", "canceled")) == 2
 
 
-def test_terminating_a_prefork_task_costs_a_rescue_and_not_the_job(site, client, journal):
+def test_terminating_a_prefork_task_runs_it_again(site, client, journal):
     job = client.submit("double", [[1.0]], parameters=journal.parameters(sleep=60))
     eventually(journal.rows)
     (message,) = client._core.snapshot(job.id).record["messages"]
     site.web.post(f"/api/task/revoke/{message}", data={"terminate": "true"}).raise_for_status()
     eventually(lambda: journal.rows() == [1, 1])
-    assert (job.status().state, scrape(site.web)["rescues_total", "double"]) == ("running", 1)
+    assert job.status().state == "running"
+    assert len(client._core.snapshot(job.id).record["messages"]) == 2
     job.cancel()
 
 
