@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 from urllib.parse import urlsplit
@@ -22,6 +23,7 @@ from tritonq._store.scripts import present, to_json
 DAY = 86400
 _LONGEST = 3650 * DAY
 _LARGEST_OPTION = 64 * 1024
+_PER_JOB = ("metadata", "idempotency_key")
 _TRITONS_OWN = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "binary_data_output"}
 
 
@@ -65,6 +67,19 @@ class Request:
 
 def shared_fields(model: object, options: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a job's record that every job of one `submit_many` shares."""
+    shared = [(name, type(value), value) for name, value in options.items() if name not in _PER_JOB]
+    if type(model) is str and all(kind in (str, int, float, type(None)) for _, kind, _ in shared):
+        return _remembered_fields(model, *shared)
+    return _checked_fields(model, options)
+
+
+@lru_cache(maxsize=256)
+def _remembered_fields(model: str, *options: tuple[str, type, object]) -> dict[str, Any]:
+    """Most callers pass the same few plain options again and again."""
+    return _checked_fields(model, {name: value for name, _, value in options})
+
+
+def _checked_fields(model: object, options: Mapping[str, Any]) -> dict[str, Any]:
     for name in options.keys() - JobOptions.__annotations__.keys():
         raise InvalidInput(f"unknown option {name!r}{did_you_mean(name, JobOptions.__annotations__)}")
     given = present(**options)

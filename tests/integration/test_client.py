@@ -117,7 +117,7 @@ def test_expired_and_deleted_jobs_leave_no_key(site):
         return {key.split(b":")[1].decode() for key in raw.scan_iter(site.key("*"))}
 
     figures = {"window", "totals", "limit"}
-    workers = {"catalogue", "about", "replicas", "workers", "consumed", "swept", "grace", "celery"}
+    workers = {"catalogue", "about", "replicas", "workers", "consumed", "swept", "grace", "memory", "celery"}
     eventually(lambda: kinds() <= figures | workers)
     assert site.lasting_keys() == []
     with pytest.raises(JobNotFound):

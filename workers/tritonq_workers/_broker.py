@@ -19,6 +19,7 @@ PRIORITY_STEPS = [0, 3, 6, 9]
 
 _log = logging.getLogger(__name__)
 _LOOK_SECONDS = 1.0
+_EVENTS_SECONDS = 0.2
 
 
 class PromptConsumer(Consumer):  # type: ignore[misc]
@@ -43,8 +44,12 @@ class PromptConsumer(Consumer):  # type: ignore[misc]
 
     def register_with_event_loop(self, hub: Any) -> None:
         super().register_with_event_loop(hub)
+        hub.call_repeatedly(_EVENTS_SECONDS, self._flush_events)
         if self.app.settings.redis.service:
             hub.call_repeatedly(_LOOK_SECONDS, self._follow_primary, self.app.redis.primary())
+
+    def on_send_event_buffered(self) -> None:
+        """Events leave in batches, on a timer. One by one, they cost as much as a small task itself."""
 
     def _follow_primary(self, connected_to: tuple[str, int]) -> None:
         """Celery would go on waiting for messages at the old primary, which sends no word of a failover."""

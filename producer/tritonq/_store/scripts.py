@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any
 
@@ -30,17 +31,14 @@ class Script:
 
     @cached_property
     def _source(self) -> bytes:
-        library = sorted((_FOLDER / "lib").iterdir(), key=lambda file: file.name)
-        return "\n".join(
-            [
-                f"#!lua{self._flags}",
-                *(file.read_text("utf-8") for file in library),
-                "local reply = (function()",
-                (_FOLDER / f"{self._name}.lua").read_text("utf-8"),
-                "end)()",
-                "write_jobs() write_figures() return reply",
-            ]
-        ).encode()
+        body = (_FOLDER / f"{self._name}.lua").read_text("utf-8")
+        source = f"local reply = (function()\n{body}\nend)()\nwrite_jobs() write_figures() return reply"
+        # Lua makes each function anew at every run, so a script gets only those that it needs.
+        for statement in reversed(_library()):
+            function = re.match(r"local function (\w+)", statement)
+            if not function or re.search(rf"\b{function[1]}\(", source):
+                source = statement + source
+        return f"#!lua{self._flags}\n{source}".encode()
 
     @cached_property
     def _sha(self) -> str:
@@ -74,6 +72,13 @@ class Script:
         It sends the source, because an unknown hash would leave the commands done without the script.
         """
         return redis.transaction([*before, ("EVAL", self._source, *_arguments(redis, blobs, args))])[-1]
+
+
+@cache
+def _library() -> list[str]:
+    """The top-level statements of `lua/lib`, in order. Each begins with `local`."""
+    text = "".join(file.read_text("utf-8") for file in sorted((_FOLDER / "lib").iterdir(), key=str))
+    return re.split(r"(?m)^(?=local )", re.sub(r"(?m)^ *--.*\n", "", text))
 
 
 def _arguments(redis: Connection, blobs: Sequence[bytes], args: dict[str, Any]) -> Command:

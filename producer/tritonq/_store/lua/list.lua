@@ -17,7 +17,7 @@ for i, listed in ipairs(ids) do
   local job = current_job(listed[1])
   if job and (job.state == listed[2] or #args.states > 1)
       and job.model == (args.model or job.model) and job.owner == (args.owner or job.owner) then
-    reply[#reply + 1] = {encode(job), is_live(job) and waiting_reason(job) or false}
+    reply[#reply + 1] = {record_of(job), is_live(job) and waiting_reason(job) or false}
   end
   if i == scan or #reply - 2 == args.limit then
     reply[2] = listed[1]

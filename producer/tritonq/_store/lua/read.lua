@@ -45,6 +45,6 @@ for i, id in ipairs(args.ids) do
   if job and args.cursors and not (args.settled and job.responses and is_live(job)) then
     items = (job.responses and responses or pieces)(job, args.cursors[i])
   end
-  reply[i + 1] = {job and encode(job) or newer or false, job and is_live(job) and waiting_reason(job) or false, items}
+  reply[i + 1] = {job and record_of(job) or newer or false, job and is_live(job) and waiting_reason(job) or false, items}
 end
 return reply

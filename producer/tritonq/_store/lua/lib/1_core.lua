@@ -1,4 +1,4 @@
--- The files of this folder stand, in order, before every script.
+-- The files of this folder stand, in order, before every script, less the functions that it does not call.
 --
 -- ARGV[1] is the key prefix, ARGV[2] the named arguments as JSON, and the rest are blobs.
 -- Times are milliseconds on Redis's clock.
@@ -42,7 +42,10 @@ end
 local function memory()
   local info = redis.pcall('INFO', 'memory')
   if type(info) ~= 'string' then return end
-  local function field(name) return tonumber(info:match('\n' .. name .. ':(%d+)')) or 0 end
+  local function field(name)
+    local _, colon = info:find('\n' .. name .. ':', 1, true)
+    return colon and tonumber(info:match('%d+', colon)) or 0
+  end
   local ceiling = field('maxmemory')
   return field('used_memory') - field('mem_not_counted_for_evict'),
     ceiling > 0 and ceiling or field('total_system_memory') / 2

@@ -1,6 +1,6 @@
 -- Job records: read once a script, changed as tables, and written back at its end.
 
-local loaded, changed, announced, outlive = {}, {}, {}, {}
+local loaded, as_read, changed, announced, outlive = {}, {}, {}, {}, {}
 
 -- The job, or false. A record in a newer format is never touched: it comes second, as text.
 local function find_job(id)
@@ -8,11 +8,12 @@ local function find_job(id)
     local text = call('GET', key('job', id))
     local job = text and decode(text)
     if job and job.format > FORMAT then return false, text end
-    loaded[id] = job
+    loaded[id], as_read[id] = job, text
   end
   return loaded[id]
 end
 
+local function record_of(job) return changed[job.id] and encode(job) or as_read[job.id] end
 local function save(job) changed[job.id] = job end
 local function announce(job) announced[job.id] = true end
 local function is_live(job) return job.state == 'queued' or job.state == 'running' end

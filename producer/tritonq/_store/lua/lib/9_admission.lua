@@ -3,6 +3,7 @@
 -- Low-priority work stops short of each limit and high-priority work may pass it, so it is never locked out.
 local SHARE = {low = 0.8, normal = 1, high = 1.1}
 local ADMIT_UP_TO, RECORD_BYTES = 0.7, 1024
+local MOMENT, AMPLE_BYTES = 20, 128 * 1024 * 1024
 
 -- What the uploads in progress have yet to write.
 local function reserved_bytes()
@@ -18,17 +19,29 @@ local function reserved_bytes()
   return bytes
 end
 
+local function store_limit(ceiling)
+  return args.limits.store_bytes or (ceiling > 0 and ADMIT_UP_TO * ceiling) or math.huge
+end
+
+-- The bytes taken, and the limit. Asking Redis costs as much as the rest of a submit, so while
+-- there is more room than a moment's submits could fill, the answer is kept for that moment.
+local function measure_space(bytes)
+  local recent = get_json(key('memory'))
+  if recent and recent.taken + bytes + AMPLE_BYTES < SHARE.low * store_limit(recent.ceiling) then
+    return recent.taken, store_limit(recent.ceiling)
+  end
+  local used, ceiling = memory()
+  local taken = (used or 0) + reserved_bytes()
+  call('SET', key('memory'), encode({taken = taken, ceiling = ceiling or 0}), 'PX', MOMENT)
+  return taken, store_limit(ceiling or 0)
+end
+
 local space
 -- Takes room for one job. Otherwise returns {outcome, limit}.
 local function refusal(priority, bytes)
   if not space then
-    local used, ceiling = memory()
-    local limit = args.limits.store_bytes or (used and ceiling > 0 and ADMIT_UP_TO * ceiling)
-    space = {
-      jobs = tonumber(call('HGET', key('backlog'), 'jobs')) or 0,
-      bytes = (used or 0) + reserved_bytes(),
-      limit = limit or math.huge,
-    }
+    space = {jobs = tonumber(call('HGET', key('backlog'), 'jobs')) or 0}
+    space.bytes, space.limit = measure_space(bytes)
   end
   local most_jobs = math.ceil(args.limits.backlog_jobs * SHARE[priority])
   local most_bytes = math.floor(space.limit * SHARE[priority])
