@@ -12,14 +12,42 @@ from tritonq._results import Part, Result
 from tritonq._tensors import Array, Column, filled
 
 
+class _Output:
+    """One array, until a row of another shape turns it into a list with an array a row."""
+
+    def __init__(self, count: int, like: Array) -> None:
+        self._array = np.empty((count, *like.shape[1:]), like.dtype)
+        self._written = np.zeros(count, bool)
+        self._others: dict[int, Array] = {}
+
+    def place(self, where: slice | Array, array: Array) -> None:
+        if array.shape[1:] == self._array.shape[1:] and array.dtype == self._array.dtype:
+            self._array[where], self._written[where] = array, True
+        else:
+            rows = range(where.start, where.stop) if isinstance(where, slice) else where.tolist()
+            self._others.update((row, array[offset, ...].copy()) for offset, row in enumerate(rows))
+
+    def column(self, valid: Array) -> Column:
+        if not self._others and np.array_equal(self._written, valid):
+            if not valid.all():
+                self._array[~valid] = filled(1, self._array)
+            return self._array
+        # A row has nothing here if it is not valid, or if the model left this output out of its answer.
+        nothing = np.empty(0, self._array.dtype)
+        return [
+            self._array[row, ...].copy() if written else self._others.get(row, nothing)
+            for row, written in enumerate(self._written.tolist())
+        ]
+
+
 class Rows:
-    """Fills one array an output, for the rows from `first` on."""
+    """Gathers the outputs of the rows from `first` on."""
 
     def __init__(self, first: int, count: int) -> None:
         self._first = first
-        self._columns: dict[str, Column] = {}
+        self._complete: dict[str, Array] = {}
+        self._outputs: dict[str, _Output] = {}
         self._forms: dict[str, Array] = {}
-        self._whole = False
         self.valid = np.zeros(count, bool)
         self.errors: dict[int, str] = {}
 
@@ -27,44 +55,24 @@ class Rows:
         if piece.errors:
             self.errors.update(piece.errors)
             self._forms.update(piece.tensors)
-            return
-        where = (
-            slice(start - self._first, stop - self._first) if piece.rows is None else piece.rows - self._first
-        )
-        self.valid[where] = True
-        self._whole = piece.whole
-        for name, array in piece.tensors.items():
-            self._columns[name] = array.copy() if piece.whole else self._place(name, where, array)
+        elif piece.rows is None and stop - start == len(self.valid):
+            self._complete = {name: array.copy() for name, array in piece.tensors.items()}
+            self.valid.fill(True)
+        else:
+            first = self._first
+            where = slice(start - first, stop - first) if piece.rows is None else piece.rows - first
+            self.valid[where] = True
+            for name, array in piece.tensors.items():
+                if name not in self._outputs:
+                    self._outputs[name] = _Output(len(self.valid), array)
+                self._outputs[name].place(where, array)
 
     def outputs(self) -> dict[str, Any]:
-        count = len(self.valid)
-        if not (self._whole or self.valid.all()):
-            for name, column in self._columns.items():
-                self._columns[name] = _fill(column, np.flatnonzero(~self.valid))
-        return self._columns or {name: filled(count, form) for name, form in self._forms.items()}
-
-    def _place(self, name: str, where: slice | Array, array: Array) -> Column:
-        column = self._columns.get(name)
-        if column is None:
-            column = np.empty((len(self.valid), *array.shape[1:]), array.dtype)
-        if isinstance(column, np.ndarray):
-            if column.shape[1:] == array.shape[1:] and column.dtype == array.dtype:
-                column[where] = array
-                return column
-            column = [column[row, ...].copy() if ok else column[:0] for row, ok in enumerate(self.valid)]
-        rows = range(where.start, where.stop) if isinstance(where, slice) else where.tolist()
-        for offset, row in enumerate(rows):
-            column[row] = array[offset, ...].copy()
-        return column
-
-
-def _fill(column: Column, missing: Array) -> Column:
-    if isinstance(column, np.ndarray):
-        column[missing] = filled(1, column)
-    else:
-        for row in missing:
-            column[row] = np.empty(0, column[row].dtype)
-    return column
+        return (
+            self._complete
+            or {name: output.column(self.valid) for name, output in self._outputs.items()}
+            or {name: filled(len(self.valid), form) for name, form in self._forms.items()}
+        )
 
 
 class RowOrder:

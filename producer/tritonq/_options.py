@@ -67,7 +67,9 @@ class Request:
 
 def shared_fields(model: object, options: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a job's record that every job of one `submit_many` shares."""
-    shared = [(name, type(value), value) for name, value in options.items() if name not in _PER_JOB]
+    shared: list[Any] = [
+        (name, type(value), value) for name, value in options.items() if name not in _PER_JOB
+    ]
     if type(model) is str and all(kind in (str, int, float, type(None)) for _, kind, _ in shared):
         return _remembered_fields(model, *shared)
     return _checked_fields(model, options)
@@ -98,7 +100,6 @@ def _checked_fields(model: object, options: Mapping[str, Any]) -> dict[str, Any]
         priority=_choice("priority", given.get("priority", "normal"), "high", "normal", "low"),
         deadline_ms=math.ceil(1000 * _duration("deadline", given.get("deadline", DAY))),
         ttl_ms=math.ceil(1000 * _duration("result_ttl", given.get("result_ttl", DAY))),
-        skips=request.skip_bad_rows or None,
         notify=notify or None,
     )
 
@@ -124,9 +125,7 @@ def timeout_seconds(value: object) -> float:
     return seconds
 
 
-def metadata_json(metadata: object, limit: int) -> str | None:
-    if metadata is None:
-        return None
+def metadata_json(metadata: object, limit: int) -> str:
     if not isinstance(metadata, Mapping):
         raise InvalidInput(f"metadata must be a dict, not a {type(metadata).__name__}")
     return _bounded("metadata", _json("metadata", dict(metadata)), limit, ", or raise max_metadata_bytes")

@@ -6,7 +6,7 @@ import functools
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 
-from tritonq._errors import InvalidInput, JobFailed, StoreUnavailable, TritonqError, WaitTimeout
+from tritonq._errors import InvalidInput, JobFailed, TritonqError, WaitTimeout
 from tritonq._format import SORTABLE_ROWS, Piece, Unreadable
 from tritonq._merge import Merger, RowOrder, response_part
 from tritonq._options import timeout_seconds
@@ -14,6 +14,7 @@ from tritonq._results import Part, Result
 from tritonq._status import JobStatus, error_of, model_version, to_status
 from tritonq._steps import Pause, Steps
 from tritonq._store import blocks
+from tritonq._store.connection import Outage
 from tritonq._store.events import Events, Watch
 from tritonq._store.jobs import JobStore, Record, Snapshot, check_format, not_found
 
@@ -132,7 +133,7 @@ class Reader:
             if not snapshot.ended and self._time_left() <= 0:
                 raise self._timed_out(snapshot)
             collector.add(snapshot, self._pieces(snapshot))
-        except StoreUnavailable:
+        except Outage:
             if self._time_left() <= 0:
                 raise
             collector.latest = None  # Nothing was merged, so the next read starts at the same place.
@@ -185,7 +186,7 @@ class Reader:
         while self._time_left() > _OUTAGE_SECONDS:
             try:
                 return read(patience=0)
-            except StoreUnavailable:
+            except Outage:
                 watch.take_news()
             yield Pause(watch, _OUTAGE_SECONDS)
         return read(patience=0)

@@ -209,6 +209,10 @@ class Settings(Section, ModelSettings):
     def redis(self) -> RedisAddress:
         return RedisAddress.parse(self.redis_url.get_secret_value())
 
+    def declared_batch_size(self, model: str) -> int | None:
+        """Only a model's own table can declare that its axis 0 is rows. The top-level value is a mere cap."""
+        return self.models[model].batch_size if model in self.models else None
+
     def of_model(self, model: str) -> ModelSettings:
         """The top-level values, under what `[models.NAME]` sets."""
         own = self.models.get(model)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
@@ -103,10 +103,14 @@ def to_status(snapshot: Snapshot) -> JobStatus:
 
 def status_json(status: JobStatus) -> dict[str, Any]:
     """The one JSON form of a status, with times in RFC 3339."""
-    return {
-        name: value.isoformat(timespec="milliseconds") if isinstance(value, datetime) else value
-        for name, value in asdict(status).items()
-    }
+    fields = {name: _plain(value) for name, value in vars(status).items()}
+    return fields | {"deliveries": {kind: _plain(each) for kind, each in status.deliveries.items()}}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat(timespec="milliseconds")
+    return dict(vars(value)) if isinstance(value, JobError | Timing | Delivery) else value
 
 
 def model_version(record: Record) -> str | None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from tests.models import KILLS_MODEL, KILLS_TRITON, RAISES, REJECTS
+from tests.models import KILLS_MODEL, KILLS_TRITON, RAISES, REJECTS, UNAVAILABLE
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq import JobFailed
@@ -59,7 +59,24 @@ def test_a_long_run_of_bad_rows_is_no_broken_model(client):
     x = numbered(200)
     x[100:] = RAISES
     assert list(client.infer("double", x, on_row_error="skip", timeout=90).errors) == list(range(100, 200))
-    assert list(client.infer("double", x[-3:], on_row_error="skip", timeout=30).errors) == [0, 1, 2]
+    assert list(client.infer("double", x[-1:], on_row_error="skip", timeout=30).errors) == [0]
+    assert list(client.infer("double", [[REJECTS]] * 3, on_row_error="skip", timeout=30).errors) == [0, 1, 2]
+    with pytest.raises(JobFailed, match="every other row tried"):
+        client.infer("double", x[-3:], on_row_error="skip", timeout=30)
+
+
+def test_a_neighbour_does_not_sit_through_a_bad_rows_retries(site):
+    site.worker(retries=1000, backoff_base=0.01)
+    bad, good = site.client().submit_many("double", [numbered(1, RAISES), numbered(1)])
+    assert_doubled(good.result(30), numbered(1))
+    assert "trying again" in bad.status().detail
+
+
+def test_a_row_that_the_model_is_never_willing_to_take_holds_up_only_its_job(client):
+    stuck, good = client.submit_many("double", [numbered(1, UNAVAILABLE), numbered(1)])
+    assert_doubled(good.result(30), numbered(1))
+    assert "come back later" in stuck.status().detail
+    stuck.cancel()
 
 
 def test_halving_gets_past_out_of_memory(client):
@@ -100,7 +117,7 @@ def test_a_model_that_fails_on_everything_is_given_up_on(client, journal, on_row
     parameters = journal.parameters(fail_while=str(journal.path))
     job = client.submit("double", numbered(100_000), parameters=parameters, on_row_error=on_row_error)
     status = job.wait(60)
-    assert status.error.message == "the model fails on every row tried: the accelerator hiccuped"
+    assert status.error.message.endswith("and on every other row tried: the accelerator hiccuped")
     assert status.rows_failed == 0
     assert len(journal.calls()) < 500  # The job has 1,563 chunks.
 
@@ -158,6 +175,17 @@ def test_a_row_that_crashes_the_model_is_found(site, killer):
         assert_doubled(innocent.result(60), numbered(1))
     assert list(result.errors) == [1]
     assert "it crashed Triton" in result.errors[1]
+
+
+def test_a_row_that_crashes_triton_gets_no_other_models_row_blamed(site):
+    triton = site.own_triton("double", "whole")
+    site.worker()
+    client = site.client()
+    with supervised(triton, lambda: False):
+        innocent = client.submit("whole", numbered(1), parameters={"sleep": 2})
+        guilty = client.submit("double", numbered(1, KILLS_TRITON), parameters={"sleep": 1})
+        assert "row 0: it crashed Triton" in guilty.wait(150).error.message
+        assert_doubled(innocent.result(60), numbered(1))
 
 
 def test_a_model_that_was_dead_already_blames_nobody(site):

@@ -113,6 +113,19 @@ def test_replicas_share_a_job_and_one_may_die_and_return(site, journal):
     np.testing.assert_array_equal(result["Y"][result.valid], 2 * x[result.valid])
 
 
+def test_a_job_waits_for_the_only_replica_that_has_its_model(site, triton):
+    add_model(site.repository, "rare", puppet(8))
+    only = site.own_triton()
+    site.worker(triton_url=f"{triton.url},{only.url}")
+    only.kill()
+    client = site.client()
+    job = client.submit("rare", numbered(1))
+    eventually(lambda: "no other has the model" in detail(job))
+    assert client.submit("typo", numbered(1)).wait(30).error.code == "model_not_found"
+    only.start()
+    assert_doubled(job.result(30), numbered(1))
+
+
 def test_a_name_with_several_addresses_is_several_replicas(site, monkeypatch):
     first = site.own_triton("double")
     site.own_triton(host="127.0.0.2", port=first.port)

@@ -50,6 +50,13 @@ def test_chunks_keep_to_the_batch_size_and_the_byte_limit(site, journal):
         assert sorted(len(call["rows"]) for call in journal.calls()) == sizes
 
 
+def test_a_top_level_batch_size_splits_no_model_that_takes_its_input_whole(site, journal):
+    site.worker(batch_size=2)
+    for model in ("whole", "double"):
+        site.client().infer(model, numbered(4), parameters=journal.parameters())
+    assert [len(call["rows"]) for call in journal.calls()] == [4, 2, 2]
+
+
 def test_small_jobs_share_a_task_and_its_chunks(site, journal):
     client = site.client()
     jobs = [client.submit("double", numbered(1, n), parameters=journal.parameters()) for n in range(100)]

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import triton_python_backend_utils as pb
 
-RAISES, REJECTS, KILLS_MODEL, KILLS_TRITON = -1.0, -2.0, -3.0, -4.0
+RAISES, REJECTS, KILLS_MODEL, KILLS_TRITON, UNAVAILABLE = -1.0, -2.0, -3.0, -4.0, -5.0
 
 
 class TritonPythonModel:
@@ -43,6 +43,8 @@ class TritonPythonModel:
             os._exit(1)
         if RAISES in firsts:
             raise ValueError("a poisoned row")
+        if UNAVAILABLE in firsts:
+            return refusal("come back later", pb.TritonError.UNAVAILABLE)
         if REJECTS in firsts:
             return refusal("a row is out of range", pb.TritonError.INVALID_ARG)
         if calls <= told.get("fail_first", 0) or ("fail_while" in told and Path(told["fail_while"]).exists()):

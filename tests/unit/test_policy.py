@@ -17,6 +17,7 @@ from tritonq_workers._triton.failures import Cause, classify
         ("UNAVAILABLE", "Socket closed", Cause.CUT_OFF),
         ("UNAVAILABLE", "Exceeds maximum queue size", Cause.BUSY),
         ("UNAVAILABLE", "Request timeout expired", Cause.BUSY),
+        ("UNAVAILABLE", "no healthy upstream", Cause.UNWILLING),
         ("UNAUTHENTICATED", "", Cause.OUTAGE),
         ("NOT_FOUND", "Request for unknown model: 'm' has no available versions", Cause.MISSING),
         ("INVALID_ARGUMENT", "batch-size must be <= 8", Cause.INVALID),

@@ -19,7 +19,7 @@ from tritonq._merge import Merger, RowOrder
 from tritonq._options import Request
 from tritonq._settings import ModelSettings, Settings
 from tritonq._tensors import DTYPES, bytes_array, size_of
-from tritonq_workers._plan.chunks import Job
+from tritonq_workers._plan.chunks import Job, Segment, pack_rows
 from tritonq_workers._plan.planner import Planner
 from tritonq_workers._plan.spec import ModelSpec, TensorSpec
 from tritonq_workers._run import ledger
@@ -90,6 +90,19 @@ def test_every_row_returns_to_its_place(job, block_bytes, chunk_bytes, by_length
     for name, given_rows in inputs.items():
         assert bits(result[name]) == bits(given_rows)
         assert bits([row for part in parts for row in part.outputs[name]]) == bits(given_rows)
+
+
+def test_rows_whose_answer_lacks_an_output_get_an_empty_array():
+    merger = Merger(3)
+    merger.add(0, 2, Piece({}), 1)
+    merger.add(2, 3, Piece({"Y": np.ones((1, 1))}), 1)
+    assert [row.tolist() for row in merger.result("1")["Y"]] == [[], [], [1]]
+
+
+def test_rows_whose_shapes_never_repeat_are_not_hoarded():
+    rows = (Segment(None, n, n + 1, {"X": np.zeros((1, n + 1))}) for n in range(1000))
+    next(pack_rows(rows, most_rows=8))
+    assert next(rows).start < 100
 
 
 def test_a_block_stays_under_a_mebibyte():

@@ -82,7 +82,8 @@ class Publisher:
         spec, settings = described.spec, self._settings.of_model(model)
         replicas = sum(1 for replica in fleet.replicas if not replica.problem and model in replica.ready)
         fewest, most = permit_range(spec, max(1, replicas), settings)
-        batch = min(filter(None, [spec.max_batch_size, settings.batch_size]), default=False)
+        batch = min(spec.max_batch_size, settings.batch_size or spec.max_batch_size)
+        batch = batch or self._settings.declared_batch_size(model) or False
         limits = {
             "fewest": fewest,
             "most": most,

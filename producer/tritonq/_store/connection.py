@@ -30,6 +30,10 @@ _OLDEST_REDIS = 7
 _PASSING_REPLIES = ("BUSY ", "MASTERDOWN", "NOREPLICAS", "MISCONF", "READONLY", "UNBLOCKED")
 
 
+class Outage(StoreUnavailable):
+    """Redis is away for now, as opposed to refusing us."""
+
+
 class Connection:
     """Runs commands that are safe to run twice, and tries them again for `redis_patience` seconds."""
 
@@ -152,7 +156,7 @@ class Connection:
         self.ever_reached = True
 
     def _translate(self, error: exceptions.RedisError) -> Exception:
-        if isinstance(error, exceptions.OutOfMemoryError):
+        if isinstance(error, exceptions.OutOfMemoryError) or "because of: OOM" in str(error):
             return QueueFull("Redis is out of memory: try again later, or raise its maxmemory", retry_after=5)
         if isinstance(error, exceptions.AuthenticationError):
             problem = "refused the login: check the user name and password in TRITONQ_REDIS_URL"
@@ -169,7 +173,7 @@ class Connection:
             problem = f"cannot be reached ({error}): start it (`tritonq up`), or correct TRITONQ_REDIS_URL"
         else:
             problem = f"answered with an error: {error}"
-        return StoreUnavailable(f"Redis at {self.address} {problem}")
+        return (Outage if _will_pass(error) else StoreUnavailable)(f"Redis at {self.address} {problem}")
 
 
 def check_version(info: dict[str, str], address: RedisAddress) -> None:

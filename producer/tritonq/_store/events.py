@@ -81,8 +81,10 @@ class Events:
     def remove(self, watch: Watch) -> None:
         with self._lock:
             for job_id in watch.ids:
-                if others := [other for other in self._watches.pop(job_id) if other is not watch]:
+                if others := [other for other in self._watches[job_id] if other is not watch]:
                     self._watches[job_id] = others
+                else:
+                    del self._watches[job_id]
 
     def listen(self) -> None:
         with self._lock:

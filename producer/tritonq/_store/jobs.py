@@ -70,19 +70,19 @@ class JobStore:
         wait = [("WAIT", self._replicas, _REPLICA_WAIT_MS)] if self._replicas else []
         args = {"shared": shared, "jobs": jobs, "limits": self._limits, "replicated": bool(wait)}
         try:
-            reply, *confirmed = _SUBMIT.then(self.redis, wait, blobs, args)
+            reply, *confirmed = _SUBMIT.followed_by(self.redis, wait, blobs, args)
         except StoreUnavailable as error:
             error.job_id = jobs[0]["id"]
             raise
         answers = json.loads(reply)
-        if confirmed and confirmed[0] < self._replicas and answers[0]["outcome"] == "stored":
+        for answer, job in zip(answers, jobs, strict=False):
+            yield _accepted_id(answer, job)
+        if confirmed and confirmed[0] < self._replicas:
             raise StoreUnavailable(
                 f"{confirmed[0]} of {self._replicas} Redis replicas confirmed the submit, so it runs but "
                 "may not survive a failover: mend the replicas, and repeat it under an idempotency_key",
                 job_id=answers[0]["id"],
             )
-        for answer, job in zip(answers, jobs, strict=False):
-            yield _accepted_id(answer, job)
 
     def read(
         self,

@@ -47,12 +47,12 @@ class Script:
     def __call__(
         self, redis: Connection, blobs: Sequence[bytes] = (), patience: float | None = None, /, **args: Any
     ) -> Any:
-        return self.then(redis, [], blobs, args, patience)[0]
+        return self.followed_by(redis, [], blobs, args, patience)[0]
 
-    def then(
+    def followed_by(
         self,
         redis: Connection,
-        after: Sequence[Command],
+        commands: Sequence[Command],
         blobs: Sequence[bytes],
         args: dict[str, Any],
         patience: float | None = None,
@@ -60,18 +60,18 @@ class Script:
         """The replies of the script and of the commands that follow it on the same connection."""
         arguments = _arguments(redis, blobs, args)
         try:
-            return redis.pipeline([("EVALSHA", self._sha, *arguments), *after], patience=patience)
+            return redis.pipeline([("EVALSHA", self._sha, *arguments), *commands], patience=patience)
         except NoScriptError:
-            return redis.pipeline([("EVAL", self._source, *arguments), *after], patience=patience)
+            return redis.pipeline([("EVAL", self._source, *arguments), *commands], patience=patience)
 
-    def after(
-        self, redis: Connection, before: Sequence[Command], blobs: Sequence[bytes], args: dict[str, Any]
+    def preceded_by(
+        self, redis: Connection, commands: Sequence[Command], blobs: Sequence[bytes], args: dict[str, Any]
     ) -> Any:
         """Runs commands and then the script, in one transaction.
 
         It sends the source, because an unknown hash would leave the commands done without the script.
         """
-        return redis.transaction([*before, ("EVAL", self._source, *_arguments(redis, blobs, args))])[-1]
+        return redis.transaction([*commands, ("EVAL", self._source, *_arguments(redis, blobs, args))])[-1]
 
 
 @cache

@@ -55,7 +55,10 @@ class Setback:
     strikes: int = 0
     alone: bool = False
     delay_ms: int = 0
-    waiting: bool = False
+    waiting_for: str = ""
+    """Set where the rows are not at fault. The new task knows how long it has waited for that."""
+    suspect: bool = False
+    """They may have crashed Triton, so they run apart from other suspects, whatever their model."""
 
 
 class LeaseLost(Exception):
@@ -89,7 +92,7 @@ class Lease:
             described, blobs = _describe(pieces, inline_up_to=blocks.LUA_BYTES)
             try:
                 args = self._args(pieces=described, busy_ms=busy_ms)
-                return _ended(_COMMIT.after(self._redis, place, blobs, args))
+                return _ended(_COMMIT.preceded_by(self._redis, place, blobs, args))
             except QueueFull:
                 pass  # A full Redis takes writes only from a script, which then decides who may go on.
         described, blobs = _describe(pieces)

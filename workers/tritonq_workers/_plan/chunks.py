@@ -14,6 +14,7 @@ from tritonq._store.tasks import Member, Pin
 from tritonq._tensors import Array, row_sizes, size_of
 
 Span = tuple[int, int]
+_MOST_SHAPES = 32
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +39,8 @@ class Job:
     trace: dict[str, str] | None = None
     starts: Sequence[int] = ()
     """The first position of each block and then `rows`, once read."""
-    whole: bool = False
+    whole: bool | None = None
+    """Whether the model gets its input whole, once that is decided."""
     ended: bool = False
 
     @property
@@ -103,6 +105,10 @@ class Chunk:
     def members(self) -> list[Member]:
         return [segment.member for segment in self.segments]
 
+    def by_job(self) -> list[Chunk]:
+        jobs = dict.fromkeys(segment.job for segment in self.segments)
+        return [replace(self, segments=[each for each in self.segments if each.job is job]) for job in jobs]
+
     @property
     def divisible(self) -> bool:
         return self.kind is Kind.ROWS and self.size > 1
@@ -138,6 +144,11 @@ def pack_rows(segments: Iterable[Segment], most_rows: int, most_bytes: float = n
             if taken == segment.size:
                 break
             segment = segment.cut(taken, segment.size)
+        # Where shapes hardly repeat, no chunk ever fills, and the whole job would pile up here.
+        while len(filling) > 1 and (
+            len(filling) > _MOST_SHAPES or sum(size for _, _, size in filling.values()) > most_bytes
+        ):
+            yield filling.pop(next(iter(filling)))[0]
     yield from (chunk for chunk, _, _ in filling.values())
 
 

@@ -61,12 +61,13 @@ class Planner:
         return self._pack(_from_each(jobs, self._segments, refuse))
 
     def chunks_in(self, job: Job, span: Span) -> Iterator[Chunk]:
+        if job.whole is None:
+            job.whole = self.kind is Kind.WHOLE or (self.kind is Kind.ROW and self._fits_whole(job))
         if self.kind is Kind.ROWS:
             yield from self._pack(self._segments(job, span))
         elif self.kind is Kind.SEQUENCE:
             yield from self._sequences(job, span)
-        elif self._goes_whole(job):
-            job.whole = True
+        elif job.whole:
             yield self._whole(job)
         else:
             for segment in self._segments(job, span):
@@ -76,7 +77,7 @@ class Planner:
         """The rows of a typical chunk, or None if the job cannot be dealt out in slices."""
         if self.kind is Kind.SEQUENCE:
             return -(-job.rows // job.sequences) if job.sequences else None
-        return None if self.kind is Kind.WHOLE or job.whole else self.chunk_rows
+        return None if job.whole else self.chunk_rows
 
     def empty_outputs(self) -> dict[str, Array]:
         """Zero rows of each output that is asked for, with 0 for a size that varies."""
@@ -113,11 +114,9 @@ class Planner:
             wanted = replace(wanted, dims=wanted.dims[1:])  # The job has declared the model's axis 0 as rows.
         return shape_rows(array, wanted, first_row)
 
-    def _goes_whole(self, job: Job) -> bool:
+    def _fits_whole(self, job: Job) -> bool:
         """A decoupled model with no batch axis gets a request a row, if it cannot take the input whole."""
-        if self.kind is Kind.WHOLE:
-            return True
-        if self.spec.max_batch_size or self.request.batch_size:
+        if self.spec.max_batch_size or self.request.batch_size or self.settings.batch_size:
             return False
         if job.lengths:
             return True

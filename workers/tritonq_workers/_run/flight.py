@@ -129,8 +129,10 @@ class Flight:
             self._fleet.survey()
         if not replica.serves(spec.name, spec.version):
             return failure if cause is Cause.CUT_OFF else replace(failure, cause=Cause.OUTAGE)
-        if cause in (Cause.OUTAGE, Cause.CUT_OFF):
-            return replace(failure, cause=Cause.BUSY)  # It answers, so nothing died.
+        if cause is Cause.OUTAGE:
+            return replace(failure, cause=Cause.BUSY)
+        if cause is Cause.CUT_OFF:  # The network failed, or a load balancer has found another server.
+            return replace(failure, cause=Cause.FAULT)
         if cause in (Cause.INVALID, Cause.MISSING) and self._config_changed():
             return replace(failure, cause=Cause.BUSY)
         return replace(failure, cause=Cause.FAULT) if cause is Cause.MISSING else failure

@@ -85,36 +85,38 @@ class Inquiry:
             self._work.blame(call, failure)
         else:
             code = "invalid_input" if failure.cause is Cause.INVALID else "model_error"
-            self._work.ledger.fail([job], code, f"the model fails on every row tried: {failure.message}")
+            row = call.chunk.segments[0].row_numbers[0]
+            message = f"the model fails on row {row} and on every other row tried: {failure.message}"
+            self._work.ledger.fail([job], code, message)
         if failure.cause.crash:
             self._work.note_crash(failure)
             raise _Adjourned
 
     def _model_works_for(self, job: Job, accused: Chunk, failure: Failure) -> bool:
-        """Whether some other row of the job passes. In a job of few rows, each speaks for itself."""
+        """Whether some other row of the job passes, or there is none to ask."""
         has_passed = job in self._passed or job.witness is not None
         if failure.cause.crash:
             return has_passed or job.rows_failed < _MOST_CRASHING_ROWS
-        if failure.cause is Cause.INVALID and (has_passed or not self._work.planner.request.skip_bad_rows):
+        # A refusal is the model's considered answer. It is doubted only before it would skip a whole large job.
+        skips_many = self._work.planner.request.skip_bad_rows and job.rows > _SAMPLE_ROWS
+        if accused.size == job.rows or (failure.cause is Cause.INVALID and (has_passed or not skips_many)):
             return True
-        units = job.sequences or (job.rows if accused.kind in (Kind.ROWS, Kind.ROW) else 1)
-        if not has_passed and units <= _SAMPLE_ROWS:
-            return True
+        asked = False
         for witness in self._witnesses(job):
-            landing = self._try(replace(witness, label=None), keep=False)
+            asked, landing = True, self._try(replace(witness, label=None), keep=False)
             if landing.failure is None:
                 return True
             if landing.failure.cause.crash:
                 self._adjourn(accused, landing.failure, strikes=0)
-        return False
+        return not asked
 
     def _witnesses(self, job: Job) -> Iterator[Chunk]:
         """A row that has passed, a few times over. Failing that, rows from all over the job."""
         if job in self._passed:
             yield from [self._passed[job]] * _WITNESS_TRIES
             return
-        step = max(1, job.rows // _SAMPLE_ROWS)
-        spread = range(job.rows - 1, -1, -step)[:_SAMPLE_ROWS]
+        step = -(-job.rows // _SAMPLE_ROWS)
+        spread = range(0, job.rows, step)[::-1]
         for start in spread if job.witness is None else [job.witness] * _WITNESS_TRIES:
             stop = min(job.rows, start + step) if job.sequences else start + 1
             with contextlib.suppress(Refusal, StopIteration):  # Its block may have been freed.
@@ -132,7 +134,7 @@ class Inquiry:
                 self._passed[segment.job] = one_row
             return landing
         self._flight.counts["retries"] += 1
-        if landing.failure.cause in (Cause.OUTAGE, Cause.BUSY) and chunk.still_wanted():
+        if landing.failure.cause.passing and chunk.still_wanted():
             if keep:
                 self._work.wait_out(chunk, landing.failure)
             raise _Adjourned
@@ -140,5 +142,6 @@ class Inquiry:
 
     def _adjourn(self, chunk: Chunk, failure: Failure, strikes: int) -> None:
         """After a crash, the chunk gets a task to itself, so that the search goes on from here."""
-        self._work.set_back(Setback(chunk.members, self._work.note_crash(failure), strikes, alone=True))
+        detail = self._work.note_crash(failure)
+        self._work.set_back(Setback(chunk.members, detail, strikes, alone=True, suspect=True))
         raise _Adjourned

@@ -28,7 +28,7 @@ class Pipeline:
 
     def run(self) -> None:
         work, flight = self._work, self._flight
-        if self._send_all() is False and flight.calls and not self._stopped:
+        if not self._send_all() and flight.calls and not self._stopped:
             self._share_the_rest()
         while flight.calls:
             # A task that ends soon keeps its permits for its job's next one, ahead of lower priorities.
@@ -70,8 +70,8 @@ class Pipeline:
         work.lease.share(keep, pace=self._pace(), permits=len(self._flight.calls))
 
     def _pace(self) -> int | None:
-        job = self._work.jobs[-1]
-        if (unit_rows := self._work.planner.unit_rows(job)) is None:
+        job, *others = self._claim.jobs
+        if others or (unit_rows := self._work.planner.unit_rows(job)) is None:
             return None
         speed = self._rows_landed / (time.monotonic() - self._started_at)
         return slice_rows(speed, job.bytes / job.rows, unit_rows, self._claim.permits)
@@ -87,34 +87,37 @@ class Pipeline:
 
     def _handle(self, call: Call, chunk: Chunk, failure: Failure) -> None:
         work, cause = self._work, failure.cause
-        spec, settings = work.planner.spec, work.planner.settings
         self._flight.counts["retries"] += 1
-        one_job = all(segment.job is chunk.segments[0].job for segment in chunk.segments)
-        surely_its_own = not (call.chunk.divisible or spec.merges_requests)
+        its_own = not (call.chunk.divisible or work.planner.spec.merges_requests)
+        halving_may_help = cause is not Cause.FAULT and chunk.divisible
 
-        if cause in (Cause.OUTAGE, Cause.BUSY):
+        if cause.passing:
             work.wait_out(chunk, failure)
-            self._turned_away |= cause is Cause.BUSY
-            self._stopped |= cause is Cause.BUSY
+            if cause is not Cause.OUTAGE:
+                self._turned_away = self._stopped = True
         elif cause.crash:
             # Once may be chance. After twice, each more try would cost another restart.
-            again = self._claim.strikes > 0
-            work.set_back(Setback(chunk.members, work.note_crash(failure), int(not again), alone=again))
-        elif cause is Cause.MALFORMED and one_job and len(chunk.segments) == len(call.chunk.segments):
+            again, detail = self._claim.strikes > 0, work.note_crash(failure)
+            work.set_back(Setback(chunk.members, detail, int(not again), alone=again, suspect=again))
+        elif cause is Cause.MALFORMED and len(call.chunk.by_job()) == 1:
             work.ledger.fail([chunk.segments[0].job], "model_error", failure.message)
-        elif cause is Cause.INVALID and surely_its_own and not work.planner.request.skip_bad_rows:
+        elif cause is Cause.INVALID and its_own and not work.planner.request.skip_bad_rows:
             work.blame(call, failure)
-        elif (
-            cause is Cause.FAULT or (cause is not Cause.INVALID and not chunk.divisible)
-        ) and self._may_retry():
-            strikes = self._claim.strikes + 1
-            delay = backoff(strikes, settings.backoff_base, settings.backoff_cap)
-            detail = f"trying again after an error, {strikes} of {settings.retries}: {failure.message}"
-            work.set_back(Setback(chunk.members, detail, strikes, delay_ms=round(1000 * delay)))
+        elif cause is not Cause.INVALID and not halving_may_help and self._may_retry():
+            self._retry(chunk, failure)
         else:
-            work.set_back(
-                Setback(chunk.members, f"looking for the rows at fault: {failure.message}", alone=True)
-            )
+            detail = f"looking for the rows at fault: {failure.message}"
+            work.set_back(Setback(chunk.members, detail, alone=True))
+
+    def _retry(self, chunk: Chunk, failure: Failure) -> None:
+        settings, strikes = self._work.planner.settings, self._claim.strikes + 1
+        delay = backoff(strikes, settings.backoff_base, settings.backoff_cap)
+        detail = f"trying again after an error, {strikes} of {settings.retries}: {failure.message}"
+        setback = Setback(chunk.members, detail, strikes, delay_ms=round(1000 * delay))
+        if strikes == 1:
+            self._work.set_back(setback)
+        else:
+            self._work.set_back_apart(chunk, setback)
 
     def _may_retry(self) -> bool:
         """A job that is known to have bad rows gets one retry a chunk, or it would crawl."""

@@ -10,7 +10,7 @@ from typing import Any
 from tritonq._errors import StoreUnavailable
 from tritonq._options import Request
 from tritonq._settings import ModelSettings
-from tritonq._store import blocks
+from tritonq._store import blocks, catalogue
 from tritonq._store.scripts import present
 from tritonq._store.tasks import Lease, LeaseLost, Member, Pin
 from tritonq_workers._logs import log_context
@@ -86,7 +86,7 @@ class _Task:
         summary: Summary = {"jobs": len(self._jobs)}
         version = self._pin.version if self._pin else self._request.version
         try:
-            spec = self._fleet.resolve(self._claim.model, version, load=self._settings.load_on_demand)
+            spec = self._resolve(version)
         except Unavailable as why:
             self._lease.finish(pause=str(why))
             return summary | {"waiting": str(why)}
@@ -94,7 +94,7 @@ class _Task:
             self._await_version(str(version), str(why))
             return summary | {"waiting": str(why)}
         except Refusal as refusal:
-            self.ledger.fail(self._jobs, "version_gone" if self._pin else refusal.code, str(refusal))
+            self.ledger.fail(self._jobs, refusal.code, str(refusal))
             self._lease.finish(reached=True)
             return summary
         with task_span(spec, self._jobs) as trace_headers:
@@ -103,21 +103,39 @@ class _Task:
         waiting = work.pause or next((setback.detail for setback in work.setbacks), None)
         return summary | present(version=spec.version, waiting=waiting)
 
+    def _resolve(self, version: str | None) -> ModelSpec:
+        model = self._claim.model
+        try:
+            return self._fleet.resolve(model, version, load=self._settings.load_on_demand)
+        except Refusal as unknown:
+            away = [replica.address for replica in self._fleet.replicas if replica.problem]
+            if away and catalogue.has_model(self._runtime.redis, model):
+                raise Unavailable(
+                    f"Triton is unavailable at {', '.join(away)}, and no other has the model"
+                ) from None
+            if self._pin:
+                raise VersionMissing(str(unknown)) from None
+            raise
+
     def _await_version(self, version: str, why: str) -> None:
         if not (self._pin or self._fleet.knows(self._claim.model, version)):
             self.ledger.fail(self._jobs, "model_not_found", why)
-        elif self._claim.waited_ms >= 1000 * self._settings.version_grace:
+        elif self._claim.waited_ms_for("version") >= 1000 * self._settings.version_grace:
             remedy = "submit the job again, and let the model's version_policy keep old versions loaded"
             self.ledger.fail(self._jobs, "version_gone", f"{why}: {remedy}")
         members = [Member(job.id, job.run, *span) for job in self._jobs for span in job.spans]
-        self._lease.finish(setbacks=[self._claim.waiting(members, why)], reached=True)
+        self._lease.finish(setbacks=[self._claim.waiting(members, "version", why)], reached=True)
 
     def _prepare(self, spec: ModelSpec, trace_headers: dict[str, str]) -> Work:
         pin = self._lease.pin = self._pin or Pin(spec.version, self._settings.group_by_length)
         parameters = {**self._request.parameters, **_scheduling(self._settings)}
         head = wire.request_head(spec.name, spec.version, self._request.outputs, parameters)
         route = Route(spec, head, tuple(trace_headers.items()), self._holding.inbox)
-        planner = Planner(spec, self._request, self._settings, pin.sorted, self._read)
+        settings = self._settings
+        if not spec.max_batch_size:
+            declared = self._runtime.settings.declared_batch_size(spec.name)
+            settings = settings.model_copy(update={"batch_size": declared})
+        planner = Planner(spec, self._request, settings, pin.sorted, self._read)
         flight = Flight(route, self._fleet, self._holding, self.ledger)
         return Work(self._claim, self._jobs, self._holding, planner, flight, self.ledger)
 

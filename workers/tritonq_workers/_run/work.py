@@ -17,6 +17,7 @@ from tritonq_workers._triton.calls import Call
 from tritonq_workers._triton.failures import Cause, Failure
 
 _LONGEST_WAIT = 2.0
+_TOGETHER_MS = 1000
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,17 @@ class Claim:
     bulk: bool
     alone: bool
     strikes: int
+    waiting_for: str
     waited_ms: int
     jobs: Sequence[Job]
 
-    def waiting(self, members: Sequence[Member], detail: str) -> Setback:
+    def waited_ms_for(self, what: str) -> int:
+        return self.waited_ms if what == self.waiting_for else 0
+
+    def waiting(self, members: Sequence[Member], what: str, detail: str) -> Setback:
         """Rows that wait through no fault of their own. The longer they have, the less often they ask."""
-        delay = backoff(1, 0.05 + self.waited_ms / 1000, _LONGEST_WAIT)
-        return Setback(members, detail, self.strikes, self.alone, round(1000 * delay), waiting=True)
+        delay = backoff(1, 0.05 + self.waited_ms_for(what) / 1000, _LONGEST_WAIT)
+        return Setback(members, detail, self.strikes, self.alone, round(1000 * delay), waiting_for=what)
 
 
 @dataclass
@@ -64,26 +69,43 @@ class Work:
             if planned.label is not None:
                 label = to_json(planned.label)
                 if label in labels or not self.lease.take_turns([label]):
-                    self.set_back(self.claim.waiting(planned.members, f"sequence id {label} is in use"))
+                    self.set_back(
+                        self.claim.waiting(planned.members, "turn", f"sequence id {label} is in use")
+                    )
                     continue
                 labels.add(label)
             yield planned
 
     def set_back(self, setback: Setback) -> None:
         """Rows with the same fate share one new task."""
-        fate = (setback.strikes, setback.alone, setback.waiting)
+
+        def fate(of: Setback) -> object:
+            return of.strikes, of.alone, of.waiting_for, of.suspect
+
         for number, other in enumerate(self.setbacks):
-            if (other.strikes, other.alone, other.waiting) == fate:
+            if fate(other) == fate(setback):
                 self.setbacks[number] = replace(other, members=[*other.members, *setback.members])
                 return
         self.setbacks.append(setback)
 
+    def set_back_apart(self, chunk: Chunk, setback: Setback) -> None:
+        """Gives each job of a shared chunk a task of its own, so that none sits through another's trouble."""
+        if len(parts := chunk.by_job()) == 1:
+            self.set_back(setback)
+        else:
+            self.setbacks += [replace(setback, members=part.members) for part in parts]
+
     def wait_out(self, chunk: Chunk, failure: Failure) -> None:
         """For a failure that says nothing about the rows."""
         detail = f"Triton cannot take the call now ({failure.message})"
-        if failure.cause is Cause.BUSY:
-            self.set_back(self.claim.waiting(chunk.members, detail))
-        if not self.flight.has_replica or (failure.cause is Cause.BUSY and not self.flight.counts["chunks"]):
+        turned_away = failure.cause is not Cause.OUTAGE
+        if turned_away:
+            setback = self.claim.waiting(chunk.members, "room", detail)
+            if failure.cause is Cause.UNWILLING and self.claim.waited_ms_for("room") > _TOGETHER_MS:
+                self.set_back_apart(chunk, setback)
+            else:
+                self.set_back(setback)
+        if not self.flight.has_replica or (turned_away and not self.flight.counts["chunks"]):
             self.pause = detail
 
     def note_crash(self, failure: Failure) -> str:

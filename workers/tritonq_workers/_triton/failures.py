@@ -13,6 +13,8 @@ class Cause(Enum):
     """The call did not reach a replica that could serve it."""
     BUSY = auto()
     """The replica is up, and asks us to come back later."""
+    UNWILLING = auto()
+    """As BUSY, but in the words of the model or a proxy, which may mean just this chunk."""
     CUT_OFF = auto()
     """The connection broke with the call in flight. The call may have killed Triton."""
     MODEL_DEAD = auto()
@@ -28,6 +30,11 @@ class Cause(Enum):
     """Any other error, which may or may not come again."""
     MALFORMED = auto()
     """The answer cannot be matched to the rows."""
+
+    @property
+    def passing(self) -> bool:
+        """A reason to wait, which never counts against a row."""
+        return self in (Cause.OUTAGE, Cause.BUSY, Cause.UNWILLING)
 
     @property
     def crash(self) -> bool:
@@ -71,8 +78,10 @@ def _cause(code: str | None, text: str) -> Cause:
         return Cause.OUTAGE
     if code in ("UNAVAILABLE", "UNKNOWN", "CANCELLED") and says(*_CUT_OFF):
         return Cause.CUT_OFF
-    if code in ("UNAVAILABLE", "CANCELLED") or says("exceeds maximum queue size", "request timeout expired"):
+    if says("exceeds maximum queue size", "request timeout expired"):
         return Cause.BUSY
+    if code in ("UNAVAILABLE", "CANCELLED"):
+        return Cause.UNWILLING
     if code in ("NOT_FOUND", "UNIMPLEMENTED") or says("request for unknown model"):
         return Cause.MISSING
     if code == "DEADLINE_EXCEEDED":

@@ -27,7 +27,7 @@ local function append(job, response)
   if response.index < row.count then return end
 
   local entry = row.attempt .. ',' .. row.last .. ',' .. blob(response.blob)
-  row.count, row.last = row.count + 1, job.responses or 0
+  row.count, row.last = response.index + 1, job.responses or 0
   job.responses = row.last + 1
   call('HSET', output, 'response:' .. row.last, entry, field, encode(row))
   save(job)

@@ -48,6 +48,14 @@ if not again then
     wake(task.model)
     return refuse('waiting for a permit')
   end
+  if permits and task.suspect then
+    if quarantine_taken() then
+      await_quarantine(task)
+      wake(task.model)
+      return refuse('waiting for another suspect to finish')
+    end
+    call('SET', key('quarantine'), task.id)
+  end
   local open = task.open and get_json(task.open)
   if open and open.task == task.id then call('DEL', task.open) end
   if not permits then
@@ -80,6 +88,6 @@ end
 reply[1] = encode({
   model = task.model, request = task.request, permits = task.permits, limit = limits(task.model),
   bulk = task.job ~= nil, alone = task.alone or false, strikes = task.strikes,
-  waited_ms = task.waiting_since and now - task.waiting_since or 0, jobs = jobs,
+  waiting_for = task.waiting_for or '', waited_ms = task.waiting_since and now - task.waiting_since or 0, jobs = jobs,
 })
 return reply

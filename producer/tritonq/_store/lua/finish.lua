@@ -1,8 +1,8 @@
 -- Ends a task. Whatever it still owes becomes new tasks, so a worker cannot drop a row by forgetting it.
 -- Precondition: the lease holds.
--- Arguments: task, token, counts, setbacks ({members, strikes, alone, delay_ms, detail, waiting}), and
---   optionally pace, limit (the model's new number of permits), pause (why the model cannot be used),
---   reached (it answered), broke (the worker's own error).
+-- Arguments: task, token, counts, setbacks ({members, strikes, alone, suspect, delay_ms, detail,
+--   waiting_for}), and optionally pace, limit (the model's new number of permits), pause (why
+--   the model cannot be used), reached (it answered), broke (the worker's own error).
 
 local PAUSE_FIRST, PAUSE_LONGEST, PAUSE_KEPT, LIMIT_KEPT = 100, 2000, 30000, 600000
 
@@ -36,7 +36,11 @@ for _, setback in ipairs(args.setbacks) do
   if #members > 0 then
     local retry = new_task(task, members, owner_of(task))
     retry.strikes, retry.alone = setback.strikes, setback.alone
-    retry.waiting_since = setback.waiting and (task.waiting_since or now) or nil
+    retry.suspect = setback.suspect or task.alone and task.suspect or nil
+    if setback.waiting_for ~= '' then
+      retry.waiting_for = setback.waiting_for
+      retry.waiting_since = task.waiting_for == setback.waiting_for and task.waiting_since or now
+    end
     if setback.delay_ms > 0 then
       save_task(retry)
       call('ZADD', key('delayed'), now + setback.delay_ms, retry.id)

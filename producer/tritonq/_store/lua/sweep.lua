@@ -17,7 +17,6 @@ end
 
 local function rescue_tasks()
   for _, task in due_tasks(key('leases')) do
-    count(task.model, 'rescues', 1)
     rescue(task, 'killed, frozen or cut off from Redis')
     rescued = rescued + 1
   end

@@ -86,20 +86,27 @@ local function hold(task, permits)
   save_task(task)
 end
 
--- Tasks that were lost twice run one at a time in the whole fleet, so that a killer dies alone.
+-- Tasks that may kill a worker or Triton run one at a time in the whole fleet, so that a killer dies alone.
+local function quarantine_taken()
+  local holder = call('GET', key('quarantine'))
+  return holder and call('ZSCORE', key('leases'), holder)
+end
+
+local function await_quarantine(task)
+  save_task(task)
+  call('ZADD', key('suspects'), rank_of(task), task.id)
+end
+
 local function admit_suspect()
-  local running = call('GET', key('quarantine'))
-  if running and call('EXISTS', key('task', running)) == 1 then return end
-  local id = call('ZPOPMIN', key('suspects'))[1]
+  local id = not quarantine_taken() and call('ZPOPMIN', key('suspects'))[1]
   local task = id and find_task(id)
-  if not task then return call('DEL', key('quarantine')) end
-  call('SET', key('quarantine'), id)
-  offer(task)
+  if task then offer(task) end
 end
 
 local function drop_lease(task)
   call('ZREM', key('leases'), task.id)
   call('HDEL', key('permits', task.model), task.id)
+  if task.suspect and task.token then call('DEL', key('quarantine')) end
   for _, turn in ipairs(task.turns or {}) do call('DEL', turn) end
   task.token, task.permits, task.turns = nil, nil, nil
 end
@@ -127,8 +134,7 @@ local function quarantine(task, members)
   for _, own in pairs(by_job) do
     local suspect = new_task(task, own, owner_of(task))
     suspect.suspect, suspect.losses, suspect.alone, suspect.strikes = true, task.losses, task.alone, task.strikes
-    save_task(suspect)
-    call('ZADD', key('suspects'), rank_of(suspect), suspect.id)
+    await_quarantine(suspect)
   end
 end
 
@@ -136,6 +142,7 @@ end
 local function rescue(task, cause)
   local members = owed(task)
   task.losses = task.losses + 1
+  count(task.model, 'rescues', 1)
   if task.losses < QUARANTINE_AFTER and #members > 0 then
     drop_lease(task)
     offer(task)

@@ -36,7 +36,7 @@ local function mark_done(task, job, rows)
   job.done = with_span(job.done, rows.start, rows.stop)
   job.rows_done, job.rows_failed, job.detail = job.rows_done + size, job.rows_failed + rows.failed, nil
   -- One good row is kept, to tell a bad row from a model that has begun to fail on everything.
-  if job.skips and rows.failed == 0 then job.witness = job.witness or rows.start end
+  if rows.failed == 0 then job.witness = job.witness or rows.start end
   clock_since(job, 'held', task.claimed_at)
   clock_since(job, 'triton', now - args.busy_ms)
   grow_backlog(job.model, 0, -size)
@@ -71,7 +71,7 @@ local function hand_on(task, members, pace)
   end
   if #members > 0 then
     local rest = new_task(task, members, owner)
-    rest.alone, rest.strikes = task.alone, task.strikes
+    rest.alone, rest.strikes, rest.suspect = task.alone, task.strikes, task.alone and task.suspect or nil
     if class_of(rest) == 'small' then rest.created_at = task.created_at end
     offer(rest)
   end
