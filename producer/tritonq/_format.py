@@ -79,7 +79,7 @@ def _encode(tensors: Mapping[str, Column], rows: Array | None, fields: dict[str,
     fields["tensors"] = {name: pack(column) for name, column in tensors.items()}
     if rows is not None:
         fields["rows"] = rows.astype("<u4").tobytes()
-    data: bytes = msgpack.packb(fields, buf_size=1024)
+    data: bytes = msgpack.Packer(buf_size=4096).pack(fields)
     return data
 
 

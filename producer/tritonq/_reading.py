@@ -100,30 +100,50 @@ class Reader:
     ) -> Generator[Pause, None, list[_Collector]]:
         """Merges these jobs' output while they run. After a pause it reads only the jobs with news."""
         collectors = [_Collector(job_id) for job_id in ids]
-        due, unfinished = collectors, collectors
+        due, unfinished, closely = collectors, collectors, self._time_left() <= 0
         reread_at = time.monotonic() + _REREAD_SECONDS
         with Watch(self._events, ids) as watch:
             while True:
-                # A failover may rewrite the end of a log of responses, so that is read when it is final.
-                read = functools.partial(
-                    self._store.read, [c.job_id for c in due], [c.cursor for c in due], settled=True
-                )
-                snapshots = yield from self._outlast(watch, read)
-                for collector, snapshot in zip(due, snapshots, strict=False):
-                    self._advance(collector, snapshot)
-                    if collector.error and stop_at_error:
-                        raise collector.error
-                unfinished = [c for c in unfinished if not c.finished]
-                if not unfinished:
+                if not closely:
+                    due = yield from self._glance_at(watch, due)
+                if due:
+                    due = yield from self._read_on(watch, due)
+                if stop_at_error and (error := next((c.error for c in unfinished if c.error), None)):
+                    raise error
+                if not (unfinished := [c for c in unfinished if not c.finished]):
                     return collectors
-                due = [c for c in due[: len(snapshots)] if c.behind] + due[len(snapshots) :]
                 while not due:
                     soonest = min(_until_reread(c.latest) for c in unfinished if c.latest)
                     yield Pause(watch, max(0, min(soonest, self._time_left())))
                     news = watch.take_news()
-                    if not news or time.monotonic() >= reread_at or self._time_left() <= 0:
+                    closely = not news or time.monotonic() >= reread_at or self._time_left() <= 0
+                    if closely:
                         news, reread_at = watch.ids, time.monotonic() + _REREAD_SECONDS
                     due = [c for c in unfinished if c.job_id in news]
+
+    def _glance_at(self, watch: Watch, due: list[_Collector]) -> Generator[Pause, None, list[_Collector]]:
+        """Returns those that need a full read."""
+        fresh, unclear = [c for c in due if not c.cursor], [c for c in due if c.cursor]
+        glance = functools.partial(self._store.glance, [c.job_id for c in fresh])
+        for collector, snapshot in zip(
+            fresh, (yield from self._outlast(watch, glance)) if fresh else (), strict=True
+        ):
+            if snapshot and (snapshot.ended or self._time_left() > 0):
+                self._advance(collector, snapshot)
+            else:
+                unclear.append(collector)
+        return unclear
+
+    def _read_on(self, watch: Watch, due: list[_Collector]) -> Generator[Pause, None, list[_Collector]]:
+        """Returns those that one reply had no room for."""
+        # A failover may rewrite the end of a log of responses, so that is read only when it is final.
+        ids, cursors = [c.job_id for c in due], [c.cursor for c in due]
+        snapshots = yield from self._outlast(
+            watch, functools.partial(self._store.read, ids, cursors, settled=True)
+        )
+        for collector, snapshot in zip(due, snapshots, strict=False):
+            self._advance(collector, snapshot)
+        return [c for c in due[: len(snapshots)] if c.behind] + due[len(snapshots) :]
 
     def _advance(self, collector: _Collector, found: Snapshot | None) -> None:
         try:
@@ -234,16 +254,18 @@ class _Collector:
         self.cursor, self.latest, self._started_over = 0, None, True
 
     def add(self, snapshot: Snapshot, items: Iterator[_Item]) -> None:
-        if self.cursor == 0:
-            self._merger = Merger(snapshot.record["rows"])
-        for item in items:
-            self._merger.add(*item)
         if snapshot.items:
+            if not self.cursor:
+                self._merger = Merger(snapshot.record["rows"])
+            for item in items:
+                self._merger.add(*item)
             self.cursor = snapshot.items[-1][1]
         self.latest = snapshot
 
     def result(self) -> Result:
-        return self._merger.result(model_version(self.latest.record) if self.latest else None)
+        assert self.latest is not None
+        merger = self._merger if self.cursor else Merger(self.latest.record["rows"])
+        return merger.result(model_version(self.latest.record))
 
 
 def visible(snapshot: Snapshot | None, job_id: str, owner: str | None) -> Snapshot:

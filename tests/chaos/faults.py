@@ -66,7 +66,7 @@ class Faults:
         self._with_messages(lambda name, messages: self._raw.rpush(name, *messages, *messages))
 
     def _with_messages(self, harm):
-        """Idle workers take a message at once, so they are held for the moment that it takes to catch some."""
+        """Idle workers take a message at once, so they are held for a moment to catch some."""
 
         def waiting():
             found = {name: self._raw.lrange(name, 0, -1) for name in names}

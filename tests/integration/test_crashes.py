@@ -65,7 +65,7 @@ def test_a_late_worker_can_commit_nothing(site):
     def claim():
         message = json.loads(raw.brpop([site.key("celery:default"), site.key("celery:default:6")], 1)[1])
         lease = Lease(client._core.redis, json.loads(message["body"])[0][0], seconds=0.05)
-        assert lease.claim(message["headers"]["id"])[0]["jobs"][0]["id"] == job.id
+        assert lease.claim(message["headers"]["id"])[1][0].record["id"] == job.id
         lease.pin = Pin("1", False)
         return lease
 

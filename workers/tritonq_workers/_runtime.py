@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
+import platform
 from collections.abc import Callable
 
-from tritonq._settings import Settings
+from tritonq._settings import MIB, Settings
 from tritonq._store.connection import Connection
 from tritonq_workers._loop import Loop
 from tritonq_workers._publisher import SURVEY_SECONDS, Publisher
@@ -25,6 +28,8 @@ class Runtime:
         )
 
     def start(self) -> Runtime:
+        _keep_freed_memory()
+        gc.freeze()  # Spares each full collection a walk through Celery and gRPC.
         self._publishing.step()
         self._publishing.start()
         self._beating.start()
@@ -33,3 +38,12 @@ class Runtime:
     def stop(self) -> None:
         self._publishing.stop()
         self._beating.stop()
+
+
+def _keep_freed_memory() -> None:
+    """glibc would give each block's buffer back to the kernel, and fault the next one in page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 8 * MIB)
+        libc.mallopt(trim_threshold, 16 * MIB)

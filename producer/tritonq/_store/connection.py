@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import hiredis
 import redis
 from redis import exceptions
 from redis.backoff import NoBackoff
@@ -34,6 +35,24 @@ class Outage(StoreUnavailable):
     """Redis is away for now, as opposed to refusing us."""
 
 
+class _Pool:
+    """Lends a bounded number of connections, the last used first. None stands for one not yet opened."""
+
+    def __init__(self) -> None:
+        self.idle: list[Any] = []
+        self._places: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(_POOL_SIZE):
+            self.put(None)
+
+    def get(self) -> Any:
+        self._places.get()
+        return self.idle.pop()
+
+    def put(self, link: Any) -> None:
+        self.idle.append(link)
+        self._places.put(None)
+
+
 class Connection:
     """Runs commands that are safe to run twice, and tries them again for `redis_patience` seconds."""
 
@@ -41,7 +60,7 @@ class Connection:
         self.prefix = f"{settings.namespace}:"
         self.address = settings.redis
         self._patience = settings.redis_patience
-        self._pool = PerProcess(_empty_pool)
+        self._pool = PerProcess(_Pool)
         self._sentinel = PerProcess(lambda: _sentinel(self.address))
         self._primary: tuple[str, int] | None = None
         self._ask_sentinels_at = 0.0
@@ -116,9 +135,8 @@ class Connection:
 
     def close(self) -> None:
         pool = self._pool.take()
-        while pool is not None and not pool.empty():
-            if link := pool.get():
-                link.disconnect()
+        for link in filter(None, pool.idle if pool else ()):
+            link.disconnect()
 
     def _send(self, commands: Sequence[Command]) -> list[Any]:
         pool = self._pool.get()
@@ -182,14 +200,13 @@ def check_version(info: dict[str, str], address: RedisAddress) -> None:
         raise StoreUnavailable(f"Redis at {address} is version {version}: use Redis 7 or Valkey")
 
 
-def _empty_pool() -> queue.LifoQueue[Any]:
-    pool: queue.LifoQueue[Any] = queue.LifoQueue()
-    pool.queue.extend([None] * _POOL_SIZE)
-    return pool
-
-
 def _exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
-    link.send_packed_command(link.pack_commands(commands), check_health=False)
+    # redis-py sends a memoryview without copying it. For anything else, hiredis alone is quicker.
+    if len(commands) == 1 and not isinstance(commands[0][-1], memoryview):
+        packed = [hiredis.pack_command(tuple(commands[0]))]  # type: ignore[arg-type]
+    else:
+        packed = link.pack_commands(commands)
+    link.send_packed_command(packed, check_health=False)
     replies = [link.read_response() for _ in commands]
     for reply in replies[-1] if commands[-1] == ("EXEC",) else ():
         if isinstance(reply, exceptions.RedisError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import queue
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -23,7 +24,7 @@ class Watch:
         self._events = events
         self.ids = set(ids)
         self._news: set[str] = set()
-        self._signal = threading.Event()
+        self._signals: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._wake_loop: Callable[[], object] | None = None
 
     def __enter__(self) -> Watch:
@@ -35,19 +36,22 @@ class Watch:
 
     def tell(self, ids: Iterable[str]) -> None:
         self._news.update(ids)
-        self._signal.set()
+        if self._signals.empty():
+            self._signals.put(None)
         if wake := self._wake_loop:
             with contextlib.suppress(RuntimeError):  # The waiter's loop has closed.
                 wake()
 
     def take_news(self) -> set[str]:
         """The jobs that changed since the last call."""
-        self._signal.clear()
+        while not self._signals.empty():
+            self._signals.get()
         return {self._news.pop() for _ in range(len(self._news))}
 
     def wait(self, seconds: float) -> None:
         self._events.listen()
-        self._signal.wait(seconds)
+        with contextlib.suppress(queue.Empty):
+            self._signals.get(timeout=max(0, seconds))
 
     async def wait_async(self, seconds: float) -> None:
         self._events.listen()
@@ -55,7 +59,7 @@ class Watch:
         self._wake_loop = lambda: loop.call_soon_threadsafe(woken.set)
         timer = loop.call_later(seconds, woken.set)
         try:
-            if not self._signal.is_set():
+            if self._signals.empty():
                 await woken.wait()
         finally:
             self._wake_loop = None

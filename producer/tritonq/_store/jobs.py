@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -97,6 +98,19 @@ class JobStore:
         now, *jobs = _READ(self.redis, (), patience, ids=ids, cursors=cursors, holes=holes, settled=settled)
         return [_snapshot(now, *job) if job[0] else None for job in jobs]
 
+    def glance(self, ids: Sequence[str], *, patience: float | None = None) -> list[Snapshot | None]:
+        """As `read` from the start, with no script, but None for each job whose case is not plain.
+
+        Plain are a small result, and a job with no output yet. The latter has no `detail`, and our own time.
+        """
+        keys = [self.redis.key(kind, job_id) for job_id in ids for kind in ("job", "result")]
+        (found,) = self.redis.pipeline([("MGET", *keys)], patience=patience)
+        now = int(time.time() * 1000)
+        return [
+            _at_a_glance(record, result, now)
+            for record, result in zip(parse_records(found[::2]), found[1::2], strict=True)
+        ]
+
     def complete(self, snapshot: Snapshot) -> list[tuple[int, int, bytes | None]]:
         """A snapshot's items, with the data that was too large to come along. None is lost data."""
         kind = "response" if "responses" in snapshot.record else "piece"
@@ -145,6 +159,20 @@ def check_format(record: Record) -> None:
             f"format {FORMAT}: upgrade tritonq",
             job_id=record.get("id"),
         )
+
+
+def parse_records(texts: Sequence[bytes | None]) -> list[Record | None]:
+    records: list[Record | None] = json.loads(b"[%b]" % b",".join(text or b"null" for text in texts))
+    return records
+
+
+def _at_a_glance(record: Record | None, result: bytes | None, now: int) -> Snapshot | None:
+    if record is None or record["format"] > FORMAT:
+        return None
+    if result is not None:
+        return Snapshot(record, now, None, [(0, record["rows"], result)])
+    untouched = "finished_at" not in record and not record["done"] and now < record["deadline_at"]
+    return Snapshot(record, now, None) if untouched else None
 
 
 def _snapshot(now: int, record: bytes, detail: bytes | None, items: Sequence[Any] = ()) -> Snapshot:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tritonq._errors import QueueFull
 from tritonq._store import blocks
 from tritonq._store.connection import Connection
-from tritonq._store.scripts import Script
+from tritonq._store.jobs import parse_records
+from tritonq._store.scripts import FORMAT, Script
 
 _CLAIM, _RENEW, _FINISH, _SWEEP = Script("claim"), Script("renew"), Script("finish"), Script("sweep")
 _COMMIT, _APPEND, _FAIL = Script("commit"), Script("append"), Script("fail")
 _SHARE, _TAKE_TURNS = Script("share"), Script("take_turns")
+_FILLING_SECONDS = 0.004
 
 
 class Member(NamedTuple):
@@ -25,6 +28,14 @@ class Member(NamedTuple):
     run: int
     start: int
     stop: int
+
+
+class Owed(NamedTuple):
+    """A job's record, the uncommitted spans that a task has of it, and its first block if that is small."""
+
+    record: dict[str, Any]
+    spans: list[tuple[int, int]]
+    block: bytes | None
 
 
 class Pin(NamedTuple):
@@ -75,10 +86,14 @@ class Lease:
         self._redis = redis
         self._ms = round(seconds * 1000)
 
-    def claim(self, message: str) -> tuple[dict[str, Any], list[bytes | None]]:
-        """The answer of `claim.lua`, and the only block of each small job."""
-        answer, *inputs = _CLAIM(self._redis, **self._args(message=message, lease_ms=self._ms))
-        return json.loads(answer), inputs
+    def claim(self, message: str) -> tuple[dict[str, Any], list[Owed]]:
+        """The JSON of `claim.lua`, and the jobs that still want something of this task."""
+        while True:
+            answer, *found = _CLAIM(self._redis, **self._args(message=message, lease_ms=self._ms))
+            claim = json.loads(answer)
+            if "filling" not in claim:
+                return claim, _owed(*found) if found else []
+            time.sleep(_FILLING_SECONDS)
 
     def renew(self, permits: int, jobs: Sequence[tuple[str, int]]) -> list[str]:
         """Returns the jobs that want no more results."""
@@ -140,6 +155,28 @@ def sweep(redis: Connection) -> tuple[int, int]:
     return rescued, resent
 
 
+def _owed(members: list[bytes], records: list[bytes | None], inputs: list[bytes | None]) -> list[Owed]:
+    jobs = {
+        record["id"]: Owed(record, [], block)
+        for record, block in zip(parse_records(records), inputs, strict=True)
+        if record and record["format"] <= FORMAT and "finished_at" not in record
+    }
+    for member in members:
+        job_id, run, start, stop = member.decode().split()
+        if (job := jobs.get(job_id)) and job.record["run"] == int(run):
+            job.spans.extend(_gaps(job.record["done"], int(start), int(stop)))
+    return [job for job in jobs.values() if job.spans]
+
+
+def _gaps(done: Sequence[Sequence[int]], start: int, stop: int) -> Iterator[tuple[int, int]]:
+    for begin, end in done:
+        if start < min(begin, stop):
+            yield start, min(begin, stop)
+        start = max(start, end)
+    if start < stop:
+        yield start, stop
+
+
 def _describe(
     finished: Sequence[Finished], inline_up_to: float = float("inf")
 ) -> tuple[list[dict[str, Any]], list[bytes]]:
@@ -148,7 +185,9 @@ def _describe(
         job, run, start, stop = each.member
         size = len(each.data)
         entry: dict[str, Any] = {"job": job, "run": run, "start": start, "stop": stop, "failed": each.failed}
-        entry["bytes"], entry["blocks"] = size, each.blocks
+        entry["bytes"] = size
+        if each.blocks:
+            entry["blocks"] = each.blocks
         if size <= inline_up_to:
             blobs.append(each.data)
             entry["blob"] = len(blobs)

@@ -14,12 +14,13 @@ from tritonq._store.tasks import Member, Pin
 from tritonq._tensors import Array, row_sizes, size_of
 
 Span = tuple[int, int]
+Data = bytes
 _MOST_SHAPES = 32
 
 
 @dataclass(slots=True, eq=False)
 class Job:
-    """A job as a task sees it: the fields that `claim.lua` gives, and what the task has learnt since."""
+    """A job as a task sees it: fields of its record, and what the task has learnt since."""
 
     id: str
     run: int
@@ -37,6 +38,7 @@ class Job:
     sequences: int = 0
     witness: int | None = None
     trace: dict[str, str] | None = None
+    first_block: Data | None = None
     starts: Sequence[int] = ()
     """The first position of each block and then `rows`, once read."""
     whole: bool | None = None
@@ -116,7 +118,7 @@ class Chunk:
     def still_wanted(self) -> Chunk | None:
         """Without the rows of jobs that have ended, and None if that leaves nothing."""
         wanted = [segment for segment in self.segments if segment.job.wanted]
-        return replace(self, segments=wanted) if wanted else None
+        return Chunk(self.kind, wanted, self.label) if wanted else None
 
     def halves(self) -> list[Chunk]:
         return list(pack_rows(self.segments, most_rows=(self.size + 1) // 2))

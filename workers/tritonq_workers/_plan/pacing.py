@@ -11,7 +11,7 @@ from tritonq_workers._plan.spec import ModelSpec
 SLICE_SECONDS = 0.25
 _SLICE_BYTES = 32 * MIB
 _LATENCY_TARGET = 0.08
-_MOST_AN_INSTANCE, _MOST_STREAMS_A_REPLICA, _MOST_SEQUENCES_A_REPLICA = 32, 32, 64
+_MOST_AN_INSTANCE, _MOST_STREAMS_A_REPLICA, _MOST_SEQUENCES_A_REPLICA = 64, 32, 64
 
 
 def permit_range(spec: ModelSpec, replicas: int, settings: ModelSettings) -> tuple[int, int]:

@@ -7,13 +7,14 @@ import queue
 import time
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tritonq._store.tasks import LeaseLost
 from tritonq_workers._plan.chunks import Chunk
 from tritonq_workers._run.heartbeat import Holding
 from tritonq_workers._run.ledger import Ledger
-from tritonq_workers._triton.calls import YOUNG_SECONDS, Call, Response, Route, start_call
+from tritonq_workers._triton.calls import YOUNG_SECONDS, Call, LoneCall, Response, Route, start_call
 from tritonq_workers._triton.failures import Cause, Failure
 from tritonq_workers._triton.fleet import Fleet, Unavailable
 from tritonq_workers._triton.replica import Replica
@@ -48,9 +49,16 @@ class Flight:
     def pick(self) -> Replica | None:
         return self._fleet.pick(self._route.spec.name, self._route.spec.version)
 
-    def launch(self, chunk: Chunk, replica: Replica, timeout: float, *, keep: bool = True) -> None:
+    def launch(
+        self, chunk: Chunk, replica: Replica, timeout: float, *, keep: bool = True, lone: bool = False
+    ) -> None:
+        """`lone` says that the task has nothing else to do until this call lands."""
         self._check_in()
-        self.calls[start_call(self._route, replica, chunk, timeout)] = keep
+        call = start_call(self._route, replica, chunk, timeout, lone=lone)
+        self.calls[call] = keep
+        if isinstance(call, LoneCall):
+            self._holding.after_beat = partial(self._cancel_if_unwanted, call)
+            call.wait()
 
     def land(self, until: float = float("inf")) -> Landing | None:
         """Waits for a call to end, and commits meanwhile. None if `until` comes first."""
@@ -65,8 +73,7 @@ class Flight:
                 continue
             for call in self.calls:
                 call.check_silence()
-                if time.monotonic() - call.sent_at > YOUNG_SECONDS and not call.chunk.still_wanted():
-                    call.cancel()
+                self._cancel_if_unwanted(call)
             if time.monotonic() >= until:
                 return None
 
@@ -84,6 +91,11 @@ class Flight:
             call.cancel()
         while self.calls:
             self.calls.popitem()[0].join()
+
+    def _cancel_if_unwanted(self, call: Call) -> None:
+        unwanted = self._holding.lost or self._holding.leaving or not call.chunk.still_wanted()
+        if unwanted and time.monotonic() - call.sent_at > YOUNG_SECONDS:
+            call.cancel()
 
     def _check_in(self) -> None:
         if self._holding.lost:
@@ -108,7 +120,8 @@ class Flight:
             return outcome
         if keep:
             self._ledger.add(call, outcome)
-            self.counts.update(chunks=1, chunk_rows=call.chunk.size)
+            self.counts["chunks"] += 1
+            self.counts["chunk_rows"] += call.chunk.size
             self.seconds_in_triton += call.heard_at - call.sent_at
         return None
 

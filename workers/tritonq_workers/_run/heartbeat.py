@@ -28,6 +28,8 @@ class Holding:
     inbox: queue.SimpleQueue[Any] = field(default_factory=queue.SimpleQueue)
     since: float = field(default_factory=time.monotonic)
     lost: bool = False
+    after_beat: Callable[[], None] | None = None
+    """For a task that is waiting on a call, and not on its inbox."""
 
     @property
     def leaving(self) -> bool:
@@ -54,6 +56,8 @@ class Heartbeat:
                 with contextlib.suppress(StoreUnavailable):
                     _renew(holding)
                 holding.inbox.put(None)
+                if holding.after_beat:
+                    holding.after_beat()
 
 
 def _renew(holding: Holding) -> None:

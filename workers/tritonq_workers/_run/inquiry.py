@@ -97,7 +97,7 @@ class Inquiry:
         has_passed = job in self._passed or job.witness is not None
         if failure.cause.crash:
             return has_passed or job.rows_failed < _MOST_CRASHING_ROWS
-        # A refusal is the model's considered answer. It is doubted only before it would skip a whole large job.
+        # A refusal is the model's considered answer. We doubt it only before skipping a large job.
         skips_many = self._work.planner.request.skip_bad_rows and job.rows > _SAMPLE_ROWS
         if accused.size == job.rows or (failure.cause is Cause.INVALID and (has_passed or not skips_many)):
             return True

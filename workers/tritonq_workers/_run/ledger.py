@@ -18,7 +18,7 @@ from tritonq_workers._plan.conform import Refusal
 from tritonq_workers._triton.calls import Answers, Call, Response
 
 _log = logging.getLogger(__name__)
-_HOLD_SECONDS = 0.02
+_HOLD_SECONDS, _HOLD_BYTES = 0.05, 3.6 * BLOCK_BYTES
 _LARGEST_PIECE = 500 * MIB  # Redis takes no longer string than 512 MiB.
 _Answer = tuple[Segment, dict[str, Array], int]
 
@@ -46,7 +46,7 @@ class Ledger:
     @property
     def overdue(self) -> bool:
         """Whether it should commit even though more answers are at hand."""
-        return self._bytes > 0.9 * BLOCK_BYTES or time.monotonic() - self._held_since >= _HOLD_SECONDS
+        return self._bytes > _HOLD_BYTES or time.monotonic() - self._held_since >= _HOLD_SECONDS
 
     def add(self, call: Call, answers: Answers) -> None:
         for segment, outputs in answers:

@@ -59,7 +59,8 @@ class Pipeline:
                 if not (replica := flight.pick()):
                     self._stopped = True
                     return False
-                flight.launch(chunk, replica, self._work.planner.settings.request_timeout)
+                lone = permits == 1 and chunk.size == sum(job.rows for job in self._claim.jobs)
+                flight.launch(chunk, replica, self._work.planner.settings.request_timeout, lone=lone)
         return True
 
     def _share_the_rest(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from tritonq._errors import StoreUnavailable
@@ -12,7 +11,7 @@ from tritonq._options import Request
 from tritonq._settings import ModelSettings
 from tritonq._store import blocks, catalogue
 from tritonq._store.scripts import present
-from tritonq._store.tasks import Lease, LeaseLost, Member, Pin
+from tritonq._store.tasks import Lease, LeaseLost, Member, Owed, Pin
 from tritonq_workers._logs import log_context
 from tritonq_workers._plan.chunks import Job
 from tritonq_workers._plan.conform import Refusal
@@ -42,16 +41,20 @@ class JobsFailed(Exception):
 def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
     lease = Lease(runtime.redis, task_id, runtime.settings.lease_seconds)
     asked_at = time.monotonic()
-    answer, inputs = lease.claim(message_id)
+    answer, owed = lease.claim(message_id)
     if "refused" in answer:
         if answer.get("newer"):
             _log.warning(answer["refused"], extra={"task": message_id})
         return {"skipped": answer["refused"]}
-    claim = Claim(jobs=[_job(fields, asked_at) for fields in answer.pop("jobs")], **answer)
+    if not owed:
+        lease.finish()
+        return {"skipped": "its jobs have ended"}
+    clock_offset = asked_at - answer.pop("now_ms") / 1000
+    claim = Claim(jobs=[_job(each, clock_offset) for each in owed], **answer)
     holding = Holding(lease, claim.jobs, claim.permits, runtime.is_leaving)
     context = log_context(task=message_id, model=claim.model, jobs=[job.id for job in claim.jobs])
     with context, runtime.heartbeat.keeping(holding):
-        task = _Task(runtime, claim, holding, inputs)
+        task = _Task(runtime, claim, holding)
         try:
             summary = task.run()
         except (LeaseLost, StoreUnavailable) as error:
@@ -69,15 +72,12 @@ def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
 
 
 class _Task:
-    def __init__(
-        self, runtime: Runtime, claim: Claim, holding: Holding, inputs: Sequence[bytes | None]
-    ) -> None:
+    def __init__(self, runtime: Runtime, claim: Claim, holding: Holding) -> None:
         self._runtime, self._claim, self._holding, self._lease = runtime, claim, holding, holding.lease
         self._request = Request.decode(claim.request)
         self._settings = runtime.settings.of_model(claim.model)
         self._fleet = runtime.fleets.of(claim.model)
-        self._inputs = dict(zip(claim.jobs, inputs, strict=True))
-        self._pin = claim.jobs[0].pin if claim.jobs else None
+        self._pin = claim.jobs[0].pin
         # A task runs one version. Jobs that are pinned otherwise are handed back at its end.
         self._jobs = [job for job in claim.jobs if job.pin == self._pin]
         self.ledger = Ledger(self._lease, claim.jobs)
@@ -141,8 +141,7 @@ class _Task:
 
     def _do(self, work: Work) -> None:
         try:
-            if work.jobs:
-                (Inquiry if self._claim.alone else Pipeline)(work).run()
+            (Inquiry if self._claim.alone else Pipeline)(work).run()
         except Leaving:
             pass
         except SystemExit:  # A prefork child got SIGTERM itself, as when a whole process group is stopped.
@@ -167,14 +166,28 @@ class _Task:
         )
 
     def _read(self, job: Job, field: int | str) -> bytes | None:
-        return self._inputs[job] or blocks.read_input(self._runtime.redis, job.id, field)
+        return (field == 0 and job.first_block) or blocks.read_input(self._runtime.redis, job.id, field)
 
 
-def _job(fields: dict[str, Any], asked_at: float) -> Job:
-    fields["deadline"] = asked_at + fields.pop("left_ms") / 1000
-    if "pin" in fields:
-        fields["pin"] = Pin(**fields["pin"])
-    return Job(**fields)
+def _job(owed: Owed, clock_offset: float) -> Job:
+    record = owed.record
+    return Job(
+        id=record["id"],
+        run=record["run"],
+        rows=record["rows"],
+        bytes=record["bytes"],
+        blocks=record["blocks"],
+        spans=owed.spans,
+        deadline=clock_offset + record["deadline_at"] / 1000,
+        rows_failed=record["rows_failed"],
+        pin=Pin(**record["pin"]) if "pin" in record else None,
+        pace=record.get("pace"),
+        lengths=record.get("lengths"),
+        sequences=record.get("sequences", 0),
+        witness=record.get("witness"),
+        trace=record.get("trace"),
+        first_block=owed.block,
+    )
 
 
 def _scheduling(settings: ModelSettings) -> dict[str, int]:

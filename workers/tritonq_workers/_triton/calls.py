@@ -85,15 +85,19 @@ class UnaryCall(Call):
     def __init__(self, route: Route, replica: Replica, chunk: Chunk, timeout: float) -> None:
         super().__init__(route, replica, chunk, timeout)
         request = wire.encode_request(route.head, [segment.tensors for segment in chunk.segments])
-        self._rpc = replica.infer.future(
-            request, timeout=min(timeout, self._time_left), metadata=self._headers
-        )
-        replica.count_call(+1)
+        self._send(request, timeout=min(timeout, self._time_left), metadata=self._headers)
+
+    def _send(self, request: bytes, **options: Any) -> None:
+        self._rpc = self.replica.infer.future(request, **options)
+        self.replica.count_call(+1)
         self._rpc.add_done_callback(self._report)
+
+    def _response(self) -> Any:
+        return self._rpc.result()
 
     def outcome(self) -> Answers | Failure:
         try:
-            outputs = wire.decode_outputs(service_pb2.ModelInferResponse.FromString(self._rpc.result()))
+            outputs = wire.decode_outputs(service_pb2.ModelInferResponse.FromString(self._response()))
             return self._by_segment(outputs)
         except grpc.FutureCancelledError:
             return Failure(Cause.BUSY, "the call was canceled")
@@ -113,6 +117,25 @@ class UnaryCall(Call):
             answers.append((segment, {name: array[start:stop] for name, array in outputs.items()}))
             start = stop
         return answers
+
+
+class LoneCall(UnaryCall):
+    """A task's only call. The task waits for it on its own thread, which spares two thread switches."""
+
+    def wait(self) -> None:
+        with contextlib.suppress(grpc.RpcError):
+            self._responses += self._rpc
+        self._report()
+
+    def _send(self, request: bytes, **options: Any) -> None:
+        self._responses: list[bytes] = []
+        self._rpc = self.replica.infer_here(request, **options)
+        self.replica.count_call(+1)
+
+    def _response(self) -> Any:
+        if not self._responses:
+            raise self._rpc
+        return self._responses[0]
 
 
 class _StreamCall(Call):
@@ -243,10 +266,12 @@ class SequenceCall(_StreamCall):
                 self.replica.infer(end, timeout=_FREE_SLOT_SECONDS, metadata=self._headers)
 
 
-def start_call(route: Route, replica: Replica, chunk: Chunk, timeout: float) -> Call:
+def start_call(route: Route, replica: Replica, chunk: Chunk, timeout: float, *, lone: bool) -> Call:
     if chunk.kind is Kind.SEQUENCE:
         return SequenceCall(route, replica, chunk, timeout)
-    return (DecoupledCall if route.spec.decoupled else UnaryCall)(route, replica, chunk, timeout)
+    return (DecoupledCall if route.spec.decoupled else LoneCall if lone else UnaryCall)(
+        route, replica, chunk, timeout
+    )
 
 
 def _fresh_label(spec: ModelSpec) -> Label:

@@ -59,6 +59,8 @@ class Replica:
         self._channel = _open_channel(address, authority, settings)
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
         self.infer = self._channel.unary_unary(_SERVICE + "ModelInfer")
+        # The same call, made on the caller's own thread and yet open to cancellation from another.
+        self.infer_here = self._channel.unary_stream(_SERVICE + "ModelInfer")
         self.stream = self._channel.stream_stream(
             _SERVICE + "ModelStreamInfer",
             response_deserializer=service_pb2.ModelStreamInferResponse.FromString,
@@ -203,6 +205,7 @@ def _open_channel(address: str, authority: str, settings: ModelSettings) -> Any:
         "grpc.default_authority": settings.triton_channel_args.get(_CERTIFIED_NAME, authority),
         "grpc.enable_http_proxy": 0,
         "grpc.enable_retries": 0,
+        "SingleThreadedUnaryStream": 1,
         "grpc.absolute_max_metadata_size": 1 << 20,  # A model's traceback travels as metadata.
         "grpc.max_metadata_size": 1 << 20,
         # Left alone, gRPC waits up to two minutes between tries to reconnect.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,15 +41,21 @@ def request_parameters(**parameters: Any) -> bytes:
 
 def encode_request(head: bytes, parts: Sequence[Mapping[str, Array]]) -> bytes:
     """A request whose inputs are these parts, joined along axis 0."""
-    described = service_pb2.ModelInferRequest()
-    contents: list[Any] = []
+    contents: list[Any] = [head]
     for name, first in parts[0].items():
         arrays = [part[name] for part in parts]
-        shape = [sum(map(len, arrays)), *first.shape[1:]] if first.ndim else []
-        described.inputs.add(name=name, datatype=DATATYPES[first.dtype], shape=shape)
+        shape = (sum(map(len, arrays)), *first.shape[1:]) if first.ndim else ()
         raw = [_raw(array) for array in arrays]
-        contents += [_RAW_INPUT_CONTENTS, _varint(sum(map(len, raw))), *raw]
-    return b"".join([head, described.SerializeToString(), *contents])
+        contents += [_input_head(name, first.dtype, shape, sum(map(len, raw))), *raw]
+    return b"".join(contents)
+
+
+@lru_cache(maxsize=1024)
+def _input_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], size: int) -> bytes:
+    """An input's description, and the start of the field that holds its `size` bytes."""
+    described = service_pb2.ModelInferRequest()
+    described.inputs.add(name=name, datatype=DATATYPES[dtype], shape=shape)
+    return b"".join([described.SerializeToString(), _RAW_INPUT_CONTENTS, _varint(size)])
 
 
 def decode_outputs(response: Any) -> dict[str, Array]:

@@ -30,6 +30,7 @@ local function append(job, response)
   row.count, row.last = response.index + 1, job.responses or 0
   job.responses = row.last + 1
   call('HSET', output, 'response:' .. row.last, entry, field, encode(row))
+  set_running(task, job)
   save(job)
   announce(job)
   if response.final then
@@ -46,4 +47,5 @@ for _, response in ipairs(args.responses) do
     append(job, response)
   end
 end
+save_task(task)
 return ended

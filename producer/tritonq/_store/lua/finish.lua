@@ -29,6 +29,7 @@ for _, setback in ipairs(args.setbacks) do
     local job = live_run(member[1], member[2])
     if job then
       job.detail = setback.detail
+      set_running(task, job)
       clock_since(job, 'held', task.claimed_at)
       members[#members + 1], set_back[#set_back + 1] = member, member
     end
@@ -55,5 +56,5 @@ if owner and args.pace then
   owner.pace = args.pace
   save(owner)
 end
-hand_on(task, owed(task, set_back), args.pace)
+if task.owes ~= 0 then hand_on(task, owed(task, set_back), args.pace) end
 close_task(task)

@@ -15,6 +15,9 @@ local function data_of(output, field)
 end
 
 local function pieces(job, position)
+  if job.small_result then
+    return position < job.rows and {{position, job.rows, position == 0 and call('GET', key('result', job.id))}} or {}
+  end
   local output, items = key('output', job.id), {}
   for _, span in ipairs(job.done) do
     if args.holes then position = math.max(position, span[1]) end

@@ -1,4 +1,5 @@
 -- Extends a lease, even an overdue one that nobody has taken, and gives back permits no longer needed.
+-- Its small jobs go queued -> running.
 -- Arguments: task, token, lease_ms, permits, jobs ({id, run} of those still worked on).
 -- Returns the ids of the jobs that want no more results, or false if the lease is lost.
 
@@ -12,6 +13,7 @@ end
 
 local ended = {}
 for _, member in ipairs(args.jobs) do
-  if not live_run(member[1], member[2]) then ended[#ended + 1] = member[1] end
+  local job = live_run(member[1], member[2])
+  if job then set_running(task, job) else ended[#ended + 1] = member[1] end
 end
 return ended

@@ -8,14 +8,15 @@ local SHARED = {jobs = 512, rows = 1024, bytes = 8 * 1024 * 1024}
 local shared = args.shared
 local open_key = key('open', redis.sha1hex(FORMAT .. shared.priority .. shared.request .. shared.model))
 local open = get_json(open_key)
+local gap, joined = now - (open and open.joined_at or 0), false
 
 local function enqueue(job)
   local members = {{job.id, job.run, 0, job.rows}}
   if job.rows > SMALL_ROWS or job.blocks > 1 or job.sequences then
     return offer(new_task(job, members, job))
   end
-  if open and open.jobs < SHARED.jobs and open.rows + job.rows <= SHARED.rows
-      and open.bytes + job.bytes <= SHARED.bytes and call('EXISTS', key('task', open.task)) == 1 then
+  if open and open.task and open.jobs < SHARED.jobs and open.rows + job.rows <= SHARED.rows
+      and open.bytes + job.bytes <= SHARED.bytes and (joined or call('EXISTS', key('task', open.task)) == 1) then
     add_members(open.task, members)
   else
     local task = new_task(job, members)
@@ -24,6 +25,7 @@ local function enqueue(job)
     open = {task = task.id, jobs = 0, rows = 0, bytes = 0}
   end
   open.jobs, open.rows, open.bytes = open.jobs + 1, open.rows + job.rows, open.bytes + job.bytes
+  joined = true
 end
 
 local function take_input(job)
@@ -64,7 +66,10 @@ for i, job in ipairs(args.jobs) do
   answers[i] = submit(job)
   if answers[i].outcome ~= 'stored' then break end
 end
-if open then call('SET', open_key, encode(open)) end
+if joined then
+  open.gap, open.joined_at = gap, now
+  call('SET', open_key, encode(open))
+end
 -- WAIT only covers a connection's own writes, and a repeated submit has none.
 if args.replicated then call('SET', key('replicated'), now, 'PX', 1000) end
 return encode(answers)

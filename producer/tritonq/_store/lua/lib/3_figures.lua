@@ -17,15 +17,16 @@ local function observe(model, name, ms)
 end
 
 local function grow_backlog(model, jobs, rows)
-  for field, amount in pairs({jobs = jobs, ['jobs:' .. model] = jobs, ['rows:' .. model] = rows}) do
-    backlog[field] = (backlog[field] or 0) + amount
-  end
+  local grown = backlog[model] or {jobs = 0, rows = 0}
+  backlog[model], grown.jobs, grown.rows = grown, grown.jobs + jobs, grown.rows + rows
 end
 
 local function write_figures()
-  for field, amount in pairs(backlog) do
-    if amount ~= 0 and call('HINCRBY', key('backlog'), field, amount) <= 0 then
-      call('HDEL', key('backlog'), field)
+  for model, grown in pairs(backlog) do
+    for field, amount in pairs({jobs = grown.jobs, ['jobs:' .. model] = grown.jobs, ['rows:' .. model] = grown.rows}) do
+      if amount ~= 0 and call('HINCRBY', key('backlog'), field, amount) <= 0 then
+        call('HDEL', key('backlog'), field)
+      end
     end
   end
   for label, fields in pairs(counts) do

@@ -32,7 +32,7 @@ end
 
 -- The keys that live and expire with a job's record.
 local function belongings(job)
-  local names = {key('output', job.id)}
+  local names = {key(job.small_result and 'result' or 'output', job.id)}
   if job.state ~= 'succeeded' then names[2] = key('input', job.id) end
   if job.idempotency then names[#names + 1] = key('idempotency', job.idempotency) end
   return names
@@ -74,9 +74,7 @@ local function end_job(job, state, code, message)
   call('ZADD', key('expiry'), job.expires_at, job.id)
   if state == 'succeeded' then call('UNLINK', key('input', job.id)) end
   for _, name in ipairs(belongings(job)) do call('PEXPIREAT', name, job.expires_at) end
-  for _, index in ipairs({key('expiry'), key('jobs', state)}) do
-    outlive[index] = math.max(outlive[index] or 0, job.expires_at)
-  end
+  outlive[state] = math.max(outlive[state] or 0, job.expires_at)
   grow_backlog(job.model, -1, job.rows_done - job.rows)
   count(job.model, state, 1)
   if job.started_at then observe(job.model, 'run', now - job.started_at) end
@@ -120,8 +118,10 @@ local function write_jobs()
     end
   end
   -- An index of finished jobs goes with its last job, even with no worker left to sweep it.
-  for index, time in pairs(outlive) do
-    if call('PEXPIRETIME', index) < time then call('PEXPIREAT', index, time) end
+  for state, time in pairs(outlive) do
+    for _, index in ipairs({key('expiry'), key('jobs', state)}) do
+      if call('PEXPIRETIME', index) < time then call('PEXPIREAT', index, time) end
+    end
   end
   local ids = {}
   for id in pairs(announced) do ids[#ids + 1] = id end

@@ -30,12 +30,6 @@ local function replace_members(task, members)
   add_members(task.id, members)
 end
 
-local function rows_in(members)
-  local rows = 0
-  for _, member in ipairs(members) do rows = rows + member[4] - member[3] end
-  return rows
-end
-
 -- A task that nobody has been told of yet. `like` is a job or a task; `owner` makes it a bulk task.
 local function new_task(like, members, owner)
   local task = {

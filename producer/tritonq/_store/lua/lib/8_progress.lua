@@ -1,6 +1,26 @@
 -- What a worker does to the jobs of its task: pin them, commit their rows, hand the rest on.
 
-local FULL_AT = 0.9
+local FULL_AT, MESSAGES_KEPT = 0.9, 5
+
+-- Notes that a task has this job. Small jobs are not written at the claim, but when there is news of them.
+local function note_task(task, job)
+  local messages = job.messages or {}
+  for _, message in ipairs(messages) do
+    if message == task.claimed_by then return end
+  end
+  job.messages, messages[#messages + 1] = messages, task.claimed_by
+  if #messages > MESSAGES_KEPT then table.remove(messages, 1) end
+  if not job.started_at then
+    job.started_at = math.max(task.claimed_at, job.queued_at)
+    observe(job.model, 'wait', job.started_at - job.queued_at)
+  end
+  save(job)
+end
+
+local function set_running(task, job)
+  note_task(task, job)
+  if job.state == 'queued' then enter_state(job, 'running') end
+end
 
 -- The first commit pins a job, so one that has done nothing yet never waits for an old version.
 -- Returns whether the job runs as `wanted` says.
@@ -42,13 +62,15 @@ local function mark_done(task, job, rows)
   grow_backlog(job.model, 0, -size)
   count(job.model, 'rows', size)
   if rows.failed > 0 then count(job.model, 'rows_failed', rows.failed) end
-  if task.losses > 0 then
-    task.losses = 0
-    save_task(task)
+  task.losses, task.owes = 0, task.owes and task.owes - size
+  if job.rows_done == job.rows then
+    note_task(task, job)
+    job.witness = nil
+    return end_job(job, 'succeeded')
   end
-  if job.rows_done == job.rows then return end_job(job, 'succeeded') end
 
-  for _, block in ipairs(rows.blocks) do
+  set_running(task, job)
+  for _, block in ipairs(rows.blocks or {}) do
     local witness = job.witness and block[2] <= job.witness and job.witness < block[3]
     if not witness and #gaps(job.done, block[2], block[3]) == 0 then
       call('HDEL', key('input', job.id), block[1])
