@@ -1,6 +1,6 @@
 # Every target sets .venv up first. All they need is Python 3.11 or newer, and make.
 PYTHON ?= python3
-JOBS ?= 2
+JOBS ?= 3
 ARGS ?=
 
 BIN := .venv/bin

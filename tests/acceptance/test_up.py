@@ -47,7 +47,7 @@ class Up:
 
     def refusal(self):
         printed, _ = self.process.communicate(timeout=60)
-        assert self.process.returncode in (1, 2)
+        assert self.process.returncode in (1, 2, 9)  # 9 is for a Redis that is away.
         assert "Traceback" not in printed
         return printed
 

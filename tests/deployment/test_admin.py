@@ -83,7 +83,7 @@ def test_stats_count_what_triton_ran(shared, client, run):
 def test_a_models_own_endpoint_is_asked(pair, triton, run):
     env = pair.env(models={"text": {"triton_url": triton.url}})
     assert column(run(env, "models", "show", "text", "--json"), "replica") == [triton.url]
-    assert column(run(env, "server", "--json"), "replica") == [*pair.urls, triton.url]
+    assert column(run(env, "server", "metadata", "--json"), "replica") == [*pair.urls, triton.url]
 
 
 def test_loading_needs_explicit_mode(site, run):
@@ -100,8 +100,10 @@ def test_a_replica_that_is_down_hides_no_other(pair, run):
     assert f"Triton at {down}: down" in ran.err
 
 
-def test_health_and_metadata(ask):
-    assert column(ask("server", "--json"), "live") == [True, True]
+def test_health_and_metadata(ask, shared, run):
+    # The pair's readiness depends on what the other tests have unloaded.
+    assert [row["live"] for row in ask("server", "--json").json] == [True, True]
+    assert column(run(shared.env(), "server", "--json"), "ready") == [True]
     assert all("trace" in each for each in column(ask("server", "metadata", "--json"), "extensions"))
 
 

@@ -214,7 +214,7 @@ def test_sequences_are_labelled_rows_of_one_job(http):
 def test_lost_output_is_an_error_before_the_first_byte(http, shared):
     job = submit(http, "double")
     fetch(http, job)
-    assert shared.raw().hdel(shared.key(f"output:{job[-32:]}"), "piece:0") == 1
+    assert shared.raw().delete(shared.key(f"result:{job[-32:]}")) == 1
     assert refusal(http.get(f"{job}/result")) == (409, "data_lost")
 
 

@@ -53,9 +53,8 @@ def test_another_worker_resumes_and_committed_rows_are_not_computed_again(
     assert {computed[row] for row in committed} == {1}
 
     if worker.running and pool == "threads":
-        worker.signal(signal.SIGCONT)
-        eventually(lambda: "lease is lost" in worker.log.read_text())
-        assert job.status().rows_done == 400
+        worker.stop()  # It wakes up, and winds its tasks down.
+        assert job.status().rows_done == site.client().stats().models["puppet"].total.rows == 400
 
 
 def test_a_late_worker_can_commit_nothing(site):
@@ -79,8 +78,8 @@ def test_a_late_worker_can_commit_nothing(site):
             late.commit([Finished(Member(job.id, 1, 0, 1), data, ())], 0)
     late.fail([(job.id, 1)], "model_error", "too late")
     late.finish()
-    assert (job.status().state, job.status().rows_done) == ("running", 0)
-    assert not raw.exists(site.key(f"output:{job.id}"))
+    assert (job.status().state, job.status().rows_done) == ("queued", 0)
+    assert not raw.exists(site.key(f"output:{job.id}"), site.key(f"result:{job.id}"))
 
 
 def test_a_chunk_longer_than_the_lease_runs_once(site, journal):

@@ -92,7 +92,8 @@ def test_only_the_newest_tasks_are_kept(client, web):
     eventually(lambda: link in web.get(f"/inference/jobs/{oldest.id}").text)
     for _ in range(30):
         client.infer("double", [[1.0]])
-    eventually(lambda: "not in this Flower's memory" in web.get(f"/inference/jobs/{oldest.id}").text)
+    eventually(lambda: messages(client, oldest)[0] not in web.get("/api/tasks").json())
+    assert "not in this Flower's memory" in web.get(f"/inference/jobs/{oldest.id}").text
     assert len(web.get("/api/tasks").json()) == 30
 
 

@@ -135,7 +135,7 @@ def test_a_started_job_that_waits_for_triton_counts_as_waiting(used):
     """It breaks the module's site, so it comes after the others that use it."""
     client = used.client()
     used.triton.kill()
-    job = client.submit("double", ones(5))
+    job = client.submit("double", ones(500))
     eventually(lambda: job.status().state == "running" and job.status().detail)
     eventually(lambda: client.stats().models["double"].oldest_wait > 1)
     eventually(lambda: not client.stats().replicas[used.triton.url].up)
@@ -147,7 +147,7 @@ def test_a_started_job_that_waits_for_triton_counts_as_waiting(used):
         worker.stop()
     stats = client.stats()
     double = stats.models["double"]
-    assert (stats.workers, double.backlog_jobs, double.backlog_rows) == (0, 1, 5)
+    assert (stats.workers, double.backlog_jobs, double.backlog_rows) == (0, 1, 500)
     assert double.oldest_wait == pytest.approx((stats.at - job.status().created_at).total_seconds(), abs=1)
     assert "no worker" in double.detail
 

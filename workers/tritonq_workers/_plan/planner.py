@@ -94,7 +94,7 @@ class Planner:
     def _segments(self, job: Job, span: Span) -> Iterator[Segment]:
         self._check(job)
         if job.lengths:
-            lengths = ", ".join(f"{name!r} has {rows}" for name, rows in job.lengths.items())
+            lengths = ", ".join(f"{name!r} has {rows}" for name, rows in sorted(job.lengths.items()))
             raise Refusal(f"model {self.spec.name!r} expects as many rows in each input, but {lengths}")
         for number, first, begin, end in self._blocks_in(job, span):
             block, order = self._block(job, number)
