@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from tritonq._collecting import ResultReader
 from tritonq._errors import InvalidInput, StoreUnavailable, TritonqError
 from tritonq._options import text, timeout_seconds, whole_number
 from tritonq._per_process import PerProcess
-from tritonq._reading import Reader, visible
+from tritonq._reading import visible
 from tritonq._results import Result
 from tritonq._settings import Settings
 from tritonq._status import JobState, JobStatus, to_status
@@ -88,8 +89,8 @@ class Core:
                 with contextlib.suppress(StoreUnavailable):
                     self.store.cancel(job_id)
 
-    def reader(self, timeout: object) -> Reader:
-        return Reader(self.store, self._events.get(), self._owner, timeout)
+    def reader(self, timeout: object) -> ResultReader:
+        return ResultReader(self.store, self._events.get(), self._owner, timeout)
 
     def snapshot(self, job_id: str) -> Snapshot:
         return visible(self.store.read([job_id])[0], job_id, self._owner)

@@ -12,7 +12,7 @@ from tritonq._errors import JobFailed, WaitTimeout
 from tritonq._format import Piece
 from tritonq._gateway.errors import Refusal
 from tritonq._gateway.result import Encoded, ResultWriter, Wanted
-from tritonq._reading import Reader, _has_more
+from tritonq._reading import Reader, has_more
 from tritonq._status import JobStatus, error_of, to_status
 from tritonq._steps import Pause, Steps
 from tritonq._store.events import Watch
@@ -53,7 +53,7 @@ class Follower(Reader):
             while True:
                 for item in self._pieces(snapshot):
                     writer.add(*item)
-                if writer.complete or not _has_more(snapshot):
+                if writer.complete or not has_more(snapshot):
                     break
                 yield Pause(watch, 0)  # Other requests get their turn on the thread.
                 snapshot = yield from self._read_one(watch, job_id, snapshot.items[-1][1], holes=True)
@@ -71,7 +71,7 @@ class Follower(Reader):
                     continue
                 responses = [(after, piece, attempt) for _, after, piece, attempt in self._pieces(snapshot)]
                 cursor = snapshot.items[-1][1] if snapshot.items else cursor
-                if _has_more(snapshot):
+                if has_more(snapshot):
                     yield News(responses, None, cursor)
                     continue
                 status = to_status(snapshot)

@@ -11,13 +11,14 @@ from functools import partial
 from typing import Any
 
 from tritonq._store.tasks import LeaseLost
-from tritonq_workers._plan.chunks import Chunk
+from tritonq_workers._plan.chunks import Chunk, Kind
 from tritonq_workers._run.heartbeat import Holding
 from tritonq_workers._run.ledger import Ledger
-from tritonq_workers._triton.calls import YOUNG_SECONDS, Call, LoneCall, Response, Route, start_call
+from tritonq_workers._triton.calls import YOUNG_SECONDS, Call, LoneCall, Route, UnaryCall
 from tritonq_workers._triton.failures import Cause, Failure
 from tritonq_workers._triton.fleet import Fleet, Unavailable
 from tritonq_workers._triton.replica import Replica
+from tritonq_workers._triton.streams import DecoupledCall, Response, SequenceCall
 
 _LOOK_SECONDS = 0.25
 
@@ -54,7 +55,12 @@ class Flight:
     ) -> None:
         """`lone` says that the task has nothing else to do until this call lands."""
         self._check_in()
-        call = start_call(self._route, replica, chunk, timeout, lone=lone)
+        kind: type[Call] = LoneCall if lone else UnaryCall
+        if chunk.kind is Kind.SEQUENCE:
+            kind = SequenceCall
+        elif self._route.spec.decoupled:
+            kind = DecoupledCall
+        call = kind(self._route, replica, chunk, timeout)
         self.calls[call] = keep
         if isinstance(call, LoneCall):
             self._holding.after_beat = partial(self._cancel_if_unwanted, call)

@@ -15,7 +15,8 @@ from tritonq._store.tasks import Finished, Lease, Member
 from tritonq._tensors import Array, size_of
 from tritonq_workers._plan.chunks import Chunk, Job, Kind, Segment
 from tritonq_workers._plan.conform import Refusal
-from tritonq_workers._triton.calls import Answers, Call, Response
+from tritonq_workers._triton.calls import Answers, Call
+from tritonq_workers._triton.streams import Response
 
 _log = logging.getLogger(__name__)
 _HOLD_SECONDS, _HOLD_BYTES = 0.05, 3.6 * BLOCK_BYTES
