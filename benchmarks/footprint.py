@@ -136,4 +136,12 @@ def gateway(rig):
     queue = rig.queue()
     server = rig.enter_context(Gateway(queue.env, rig.folder))
     measured = gateway_load.measure(server.url, server.pid)
-    return [Figure("The gateway", name, [value], "") for name, value in measured.items()]
+    names = {
+        "jobs_per_s": ("200 clients, each submitting and fetching one-row jobs", "jobs/s"),
+        "job_p99_ms": ("their p99", "ms"),
+        "infers_per_s": ("200 clients on `/infer`", "jobs/s"),
+        "infer_p99_ms": ("their p99", "ms"),
+        "large_job_added_mib": ("memory that a 256 MiB binary job adds", "MiB"),
+        "large_job_s": ("that job, there and back", "s"),
+    }
+    return [Figure("The gateway", name, [measured[key]], unit) for key, (name, unit) in names.items()]

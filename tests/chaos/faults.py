@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 
 import psutil
@@ -15,7 +16,8 @@ class Faults:
     def __init__(self, site, redis, triton, workers, chance, lease_seconds):
         self._site, self._redis, self._triton, self._workers = site, redis, triton, workers
         self._chance, self._lease_seconds = chance, lease_seconds
-        self._raw = site.raw()
+        self._raw, self._triton_lock = site.raw(), threading.Lock()
+        self.triton_crashes = 0
         self.by_name = {
             "worker killed": self.kill_worker,
             "worker's child killed": self.kill_child,
@@ -50,8 +52,16 @@ class Faults:
 
     def restart_triton(self):
         self._await_work()
-        self._triton.kill()
-        self._triton.start()
+        with self._triton_lock:
+            self._triton.kill()
+            self._triton.start()
+
+    def revive_triton(self):
+        """Triton 2.51 sometimes crashes by itself, when a client vanishes in mid-stream."""
+        with self._triton_lock:
+            if not self._triton.running:
+                self.triton_crashes += 1
+                self._triton.start()
 
     def restart_redis(self):
         self._await_work()
@@ -74,7 +84,7 @@ class Faults:
 
         names = [self._site.key(f"celery:{name}") for name in _LISTS]
         caught = {}
-        for _ in range(20):
+        for _ in range(100):
             for worker in self._workers:
                 worker.signal(signal.SIGSTOP)
             time.sleep(0.3)

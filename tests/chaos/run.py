@@ -22,6 +22,7 @@ class Report:
     rows: int
     faults: Counter
     rescues: int
+    triton_crashes: int
     problems: list
     lasting_keys: list
     seconds: float
@@ -47,6 +48,13 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
                 placed.append((order, client.submit(order.model, order.inputs, **order.options)))
                 faults_over.wait(0.02)
 
+    def supervise_triton():
+        while not audited.wait(0.1):
+            harm.revive_triton()
+
+    audited = threading.Event()
+    site.enter_context(ThreadPoolExecutor(1)).submit(supervise_triton)
+    site.callback(audited.set)
     with ThreadPoolExecutor(1) as producer:
         placing = producer.submit(place_orders)
         try:
@@ -73,6 +81,7 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
         rows=sum(order.rows for order, _ in placed),
         faults=Counter(plan),
         rescues=sum(int(raw.hget(site.key(f"totals:{model}"), "rescues") or 0) for model in MODELS),
+        triton_crashes=harm.triton_crashes,
         problems=problems,
         lasting_keys=site.lasting_keys(),
         seconds=time.monotonic() - started,

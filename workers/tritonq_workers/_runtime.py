@@ -43,7 +43,8 @@ class Runtime:
 def _keep_freed_memory() -> None:
     """glibc would give each block's buffer back to the kernel, and fault the next one in page by page."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 8 * MIB)
         libc.mallopt(trim_threshold, 16 * MIB)
+        libc.mallopt(most_arenas, 2)  # Or each thread would keep that much.
