@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any
 
-from tritonq_workers._terminal import printable
+from tritonq._terminal import one_line
 
 _FIELDS = ("model", "task", "jobs")
 _context: ContextVar[dict[str, Any] | None] = ContextVar("log_context", default=None)
@@ -42,7 +42,7 @@ class _Formatter(logging.Formatter):
             entry = {"time": time, "level": record.levelname, "logger": record.name, "message": message}
             return json.dumps(entry | fields)
         # Further lines are indented, so that no message can pose as an entry of its own.
-        message = "\n    ".join(map(printable, message.splitlines()))
+        message = "\n    ".join(map(one_line, message.splitlines()))
         named = "".join(f" {name}={json.dumps(value)}" for name, value in fields.items())
         return f"{time} {record.levelname} {message}{named}"
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from tritonq._cli.exits import exit_code
-from tritonq._cli.terminal import say
 from tritonq._errors import TritonqError
+from tritonq._terminal import say
 
 _GROUP = "tritonq.commands"
 _OWN = {

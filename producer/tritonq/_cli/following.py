@@ -13,7 +13,6 @@ import typer
 
 from tritonq._cli.exits import INTERRUPTED
 from tritonq._cli.lines import from_metadata, naming_lines
-from tritonq._cli.terminal import counted, say
 from tritonq._cli.writing import STDOUT, write_file
 from tritonq._cli.writing.outcome import Outcome, Span, from_parts, from_result, only
 from tritonq._client import Job
@@ -23,6 +22,7 @@ from tritonq._options import Request, timeout_seconds
 from tritonq._status import JobStatus, error_of
 from tritonq._store.jobs import Record
 from tritonq._tensors import Array
+from tritonq._terminal import counted, say
 
 _REFRESH_SECONDS = 0.2
 _FAILURES_SHOWN = 5

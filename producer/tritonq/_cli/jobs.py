@@ -13,12 +13,12 @@ import typer
 
 from tritonq._cli import following
 from tritonq._cli.lines import from_metadata, naming_lines
-from tritonq._cli.terminal import one_line, plain, print_lines
 from tritonq._cli.writing import STDOUT, check_destination
 from tritonq._client import Job
 from tritonq._core import Core, checked_id
 from tritonq._errors import TritonqError
 from tritonq._status import JobState, JobStatus, status_json
+from tritonq._terminal import one_line, plain, print_lines
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the status as JSON.")]
 Only = Annotated[list[str] | None, typer.Option(metavar="OUTPUT", help="Keep only this output. Repeatable.")]

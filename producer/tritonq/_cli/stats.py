@@ -16,10 +16,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from tritonq._cli.terminal import one_line, say
 from tritonq._client import Client
 from tritonq._errors import StoreUnavailable
 from tritonq._stats import ModelStats, Stats, stats_json
+from tritonq._terminal import one_line, say
 
 _EVERY = 2.0
 _Columns = dict[str, Callable[[ModelStats], str]]

@@ -18,7 +18,6 @@ from tritonq._cli.jobs import AsJson, Only, Timeout, connect, show
 from tritonq._cli.lines import naming_lines, to_runs
 from tritonq._cli.reading import read_file
 from tritonq._cli.reading.source import LABELS, Contents, Format, Hints, targets_of
-from tritonq._cli.terminal import say
 from tritonq._cli.writing import STDOUT, check_destination
 from tritonq._core import Core, ModelInfo
 from tritonq._errors import InvalidInput
@@ -26,6 +25,7 @@ from tritonq._format import BARE
 from tritonq._options import timeout_seconds
 from tritonq._settings import did_you_mean
 from tritonq._store.scripts import to_json
+from tritonq._terminal import say
 
 
 class _Priority(StrEnum):

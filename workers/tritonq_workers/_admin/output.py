@@ -12,8 +12,8 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from tritonq._terminal import one_line, say
 from tritonq_workers._admin.asking import Row
-from tritonq_workers._terminal import printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OneReplica = Annotated[
@@ -32,7 +32,7 @@ def show(rows: Sequence[Row], as_json: bool, *columns: str) -> None:
         _print_table(answers, ("replica", *columns))
     for row in rows:
         if "error" in row:
-            print(printable(f"tritonq: Triton at {row['replica']}: {row['error']}"), file=sys.stderr)
+            say(f"Triton at {row['replica']}: {row['error']}")
     if len(answers) < len(rows):
         raise typer.Exit(1)
 
@@ -52,7 +52,7 @@ def _print_fields(rows: Sequence[Row]) -> None:
         fields = {name: value for name, value in row.items() if name != "replica"}
         width = max(map(len, fields), default=0)
         lines = [
-            f"  {printable(name) if number == 0 else '':<{width}}  {line}".rstrip()
+            f"  {one_line(name) if number == 0 else '':<{width}}  {line}".rstrip()
             for name, value in fields.items()
             for number, line in enumerate(_lines(value))
         ]
@@ -64,7 +64,7 @@ def _print_fields(rows: Sequence[Row]) -> None:
 
 def _lines(value: Any) -> list[str]:
     if isinstance(value, dict):
-        return [f"{printable(name)}: {_text(each)}" for name, each in value.items()]
+        return [f"{one_line(name)}: {_text(each)}" for name, each in value.items()]
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return [" ".join(map(_text, each.values())) for each in value]
     if isinstance(value, list):
@@ -73,4 +73,4 @@ def _lines(value: Any) -> list[str]:
 
 
 def _text(value: Any) -> str:
-    return "" if value is None else printable(value if isinstance(value, str) else json.dumps(value))
+    return "" if value is None else one_line(value if isinstance(value, str) else json.dumps(value))

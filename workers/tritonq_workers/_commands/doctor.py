@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from dataclasses import asdict
 from itertools import groupby
 from typing import Annotated
@@ -12,10 +11,10 @@ import typer
 
 from tritonq._errors import TritonqError
 from tritonq._settings import Settings
+from tritonq._terminal import one_line, say
 from tritonq_workers._doctor import presence
 from tritonq_workers._doctor.checkup import checkup
 from tritonq_workers._doctor.findings import Finding
-from tritonq_workers._terminal import printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -42,7 +41,7 @@ def _probe() -> None:
     try:
         print(presence.probe(Settings.load()))
     except TritonqError as error:
-        print(printable(f"tritonq: {error}"), file=sys.stderr)
+        say(str(error))
         raise typer.Exit(1) from None  # Docker knows no other code for "unhealthy".
 
 
@@ -59,7 +58,7 @@ def _print_text() -> list[Finding]:
         for _, finding in group:
             findings.append(finding)
             level = typer.style(f"{finding.level:<7}", fg=_COLOURS[finding.level])
-            typer.echo(f"  {level}  {printable(finding.message)}")
+            typer.echo(f"  {level}  {one_line(finding.message)}")
             if finding.fix:
-                typer.echo(f"           fix: {printable(finding.fix)}")
+                typer.echo(f"           fix: {one_line(finding.fix)}")
     return findings

@@ -12,8 +12,8 @@ from typing import Any
 from tritonq._cli.reading.header import WHOLE_LINE, Header, find_header
 from tritonq._cli.reading.numbers import Numbers, is_number, parse
 from tritonq._cli.reading.source import Contents, Hints, Target
-from tritonq._cli.terminal import counted
 from tritonq._errors import InvalidInput
+from tritonq._terminal import counted
 
 _Rows = dict[int, list[str]]
 """Each row's cells, by the line on which it begins."""

@@ -12,6 +12,9 @@ def plain(text: str) -> str:
 
 
 def one_line(text: str) -> str:
+    """Escape codes and line breaks are spelled out."""
+    if text.isprintable():
+        return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
