@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import time
 from collections.abc import Iterator
@@ -82,10 +83,14 @@ def unload(replica: Replica, model: str, dependents: bool, timeout: float) -> It
 def read_config(file: Path) -> str:
     """A model configuration in JSON or in the form of `config.pbtxt`, as the JSON that Triton takes."""
     try:
-        text = file.read_text("utf-8-sig")
+        data = file.read_bytes()
+        # Windows PowerShell's `>` writes UTF-16.
+        text = data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig")
         parser = json_format if text.lstrip().startswith("{") else text_format
         parsed = parser.Parse(text, model_config_pb2.ModelConfig())
-    except (OSError, UnicodeDecodeError, json_format.ParseError, text_format.ParseError) as error:
+    except OSError as error:
+        raise InvalidInput(f"cannot read {file}: {error.strerror}") from None
+    except (UnicodeDecodeError, json_format.ParseError, text_format.ParseError) as error:
         cause = str(error).partition("\n")[0]
         raise InvalidInput(f"{file} is no model configuration, as JSON or config.pbtxt: {cause}") from None
     if not (config := as_json(parsed)):

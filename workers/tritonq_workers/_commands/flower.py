@@ -10,7 +10,8 @@ from tritonq_workers._flower.server import serve
 def flower(context: typer.Context) -> None:
     """Run Flower, with the Inference tab and Prometheus metrics.
 
-    Further options go to Flower, as --port=5555, --basic-auth=USER:PASSWORD, --url-prefix=PATH,
-    --read-only or --address=0.0.0.0. It listens on loopback unless it has a login or an address.
+    Further options go to Flower, such as --port=5555, --basic-auth=USER:PASSWORD or --read-only.
+
+    It listens on loopback unless it has a login or an --address.
     """
     serve(context.args)

@@ -25,6 +25,9 @@ from tritonq_workers._stack.settings import StackSettings
 from tritonq_workers._stack.signals import end_signals_interrupt
 from tritonq_workers._stack.triton import TritonServer
 
+_RELOADS = ("--model-control-mode=explicit", "--load-model=*")
+"""All models load at the start, and `tritonq models load` takes up an edited one."""
+
 
 def _port_of(what: str) -> Any:
     return typer.Option(min=0, max=65535, metavar="PORT", help=f"{what}. 0 takes a free one.")
@@ -66,8 +69,9 @@ def up(
     if "triton_url" not in settings.model_fields_set:
         models = models or SAMPLE_MODELS
         names = model_names(models)
+        packages = model_packages(models)
         servers.append(
-            triton := TritonServer(models, folder, port=triton_port, packages=model_packages(models))
+            triton := TritonServer(models, folder, port=triton_port, packages=packages, args=_RELOADS)
         )
         env["TRITONQ_TRITON_URL"] = triton.url
         shown["Triton"] = f"{triton.url} (serves {', '.join(names)})"
@@ -130,6 +134,8 @@ def _announce(shown: dict[str, str], env: dict[str, str]) -> None:
     default = Settings.model_fields["redis_url"].default.get_secret_value()
     if (url := env.get("TRITONQ_REDIS_URL", default)) != default:
         print(f"For clients: export TRITONQ_REDIS_URL={url}")
+    if (url := env.get("TRITONQ_TRITON_URL")) and url not in Settings.model_fields["triton_url"].default:
+        print(f"For doctor, models and server: export TRITONQ_TRITON_URL={url}")
     print("tritonq is up. Ctrl-C stops it.", flush=True)
 
 
