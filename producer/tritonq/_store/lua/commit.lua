@@ -1,4 +1,4 @@
--- Stores finished rows, once. The last of them takes the job running -> succeeded.
+-- Stores finished rows, once. The last of them takes the job queued | running -> succeeded.
 -- Precondition, for each piece: the lease holds, the job's run is live, and the rows are not yet committed.
 -- Arguments: task, token, pin, busy_ms, pieces ({job, run, start, stop, failed, bytes, blocks, blob}).
 --   A piece with no blob was put in its place by this same transaction, since Lua is slow on large strings.

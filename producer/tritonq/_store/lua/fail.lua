@@ -1,4 +1,4 @@
--- running -> failed.
+-- queued | running -> failed.
 -- Precondition: the lease holds, and the job's run is live and not pinned to another version.
 -- Arguments: task, token, pin, failures ({job, run, code, message}).
 

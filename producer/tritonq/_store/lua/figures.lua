@@ -37,7 +37,7 @@ for i = 1, #fields, 2 do
   end
 end
 
--- A job is `running` from its first claim on, and yet waits again while its workers or its Triton are away.
+-- A job stays `running` once it has started, and yet waits again while its workers or its Triton are away.
 for _, id in ipairs(next(stalled) and call('ZRANGE', key('jobs', 'running'), 0, BATCH - 1) or {}) do
   local job = find_job(id)
   if job and stalled[job.model] then
