@@ -1,4 +1,4 @@
-"""Stateful models."""
+"""Stateful models. The shared Triton has decoupled ones too, so only a test's own gets streams."""
 
 import signal
 import time
@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.models import add_model, sequence
+from tests.site import Site
 from tests.waiting import eventually
 from tritonq import JobFailed
 
@@ -26,6 +27,17 @@ def sums(values, labels):
         totals[label] += value
         running.append(totals[label])
     return running
+
+
+@pytest.fixture(scope="module", params=["streams", "unary calls"])
+def client(request, shared, tmp_path_factory):
+    if request.param == "unary calls":
+        yield shared.client()
+        return
+    with Site(tmp_path_factory.mktemp("streams"), shared.redis_url, None) as site:
+        site.own_triton("plus_one", "running_sum", "adds_id", "named_sum")
+        site.worker(backoff_base=0.01)
+        yield site.client()
 
 
 @pytest.mark.parametrize("keep", [False, True])
@@ -104,13 +116,15 @@ def test_a_bad_step_is_named_and_costs_only_its_sequence(client):
     assert result.errors[1].startswith("its sequence failed at row 3")
 
 
-def test_cancellation_and_errors_free_the_slot(site, journal):
+@pytest.mark.parametrize(("beside", "code"), [((), "model_error"), (("counter",), "invalid_input")])
+def test_cancellation_and_errors_free_the_slot(site, journal, beside, code):
+    """The code tells the way taken: an error in a stream has no status, and one of a unary call has."""
     add_model(site.repository, "one_slot", sequence("sum", "UINT64", slots=1, idle=3600))
-    site.own_triton()
-    site.worker()
+    site.own_triton(*beside)
+    site.worker(backoff_base=0.01)
     client = site.client()
     endless = client.submit("one_slot", [1] * 100_000, parameters=journal.parameters(sleep=0.01))
     eventually(journal.calls)
     endless.cancel()
-    assert client.submit("one_slot", [1, REFUSED_STEP, *[1] * 50]).wait(30).state == "failed"
+    assert client.submit("one_slot", [1, REFUSED_STEP, *[1] * 50]).wait(30).error.code == code
     assert steps(client.infer("one_slot", [1, 2], timeout=30)) == [1, 3]

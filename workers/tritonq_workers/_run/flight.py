@@ -18,7 +18,7 @@ from tritonq_workers._triton.calls import YOUNG_SECONDS, Call, LoneCall, Route, 
 from tritonq_workers._triton.failures import Cause, Failure
 from tritonq_workers._triton.fleet import Fleet, Unavailable
 from tritonq_workers._triton.replica import Replica
-from tritonq_workers._triton.streams import DecoupledCall, Response, SequenceCall
+from tritonq_workers._triton.streams import DecoupledCall, Response, SequenceCall, UnarySequenceCall
 
 _LOOK_SECONDS = 0.25
 
@@ -57,7 +57,7 @@ class Flight:
         self._check_in()
         kind: type[Call] = LoneCall if lone else UnaryCall
         if chunk.kind is Kind.SEQUENCE:
-            kind = SequenceCall
+            kind = UnarySequenceCall if self._fleet.may_serve_decoupled(replica) else SequenceCall
         elif self._route.spec.decoupled:
             kind = DecoupledCall
         call = kind(self._route, replica, chunk, timeout)

@@ -98,6 +98,15 @@ class Fleet:
             )
         return self.describe(model, version or versions[-1]).spec
 
+    def may_serve_decoupled(self, replica: Replica) -> bool:
+        ready = [(model, version) for model, versions in replica.ready.items() for version in versions]
+        try:
+            return not replica.lists_models or any(
+                self.describe(*each, max_age=10).spec.decoupled for each in ready
+            )
+        except Unavailable:
+            return True
+
     def knows(self, model: str, version: str) -> bool:
         """Whether a version that is not served may come: it is in a repository, or a replica is away."""
         return any(r.problem or version in r.not_ready.get(model, ()) for r in self.replicas)

@@ -6,11 +6,13 @@ import contextlib
 import secrets
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import grpc
+from tritonclient.grpc import service_pb2
 
 from tritonq._format import Label
 from tritonq._tensors import Array
@@ -21,7 +23,6 @@ from tritonq_workers._triton.calls import YOUNG_SECONDS, Answers, Call, Route, c
 from tritonq_workers._triton.failures import Cause, Failure, classify
 from tritonq_workers._triton.replica import Replica, failure_of
 
-_STEPS_AHEAD = 4
 _FREE_SLOT_SECONDS = 2.0
 _WITH_FINAL_RESPONSE = wire.request_parameters(triton_enable_empty_final_response=True)
 
@@ -46,8 +47,7 @@ class _StreamCall(Call):
         self._silent = False
         self._received = 0
         self._over = threading.Event()
-        # Errors come with no status code. The header triton_grpc_error adds one, and crashes Triton 2.51.
-        self._rpc = replica.stream(self._requests(), timeout=self._time_left, metadata=self._headers)
+        self._rpc = self._open()
         replica.count_call(+1)
         self._reader = threading.Thread(target=self._run, name="tritonq-stream", daemon=True)
         self._reader.start()
@@ -59,6 +59,10 @@ class _StreamCall(Call):
         if time.monotonic() - self.heard_at > self._timeout:
             self._silent = True
             self.cancel()
+
+    def _open(self) -> Any:
+        # Errors come with no status code. The header triton_grpc_error adds one, and crashes Triton 2.51.
+        return self.replica.stream(self._requests(), timeout=self._time_left, metadata=self._headers)
 
     def _requests(self) -> Iterator[bytes]:
         raise NotImplementedError
@@ -127,15 +131,18 @@ class SequenceCall(_StreamCall):
         self._label = _fresh_label(route.spec) if chunk.label is None else chunk.label
         self._steps = list(chunk.single_rows())
         self._answers: Answers = []
-        self._ahead = threading.Semaphore(_STEPS_AHEAD)
+        # One step at a time. So none runs after a bad one, and a cancellation has little to wait for.
+        self._turn = threading.Semaphore()
         super().__init__(route, replica, chunk, timeout)
 
     def join(self) -> None:
+        self._reader.join(YOUNG_SECONDS)
+        self.cancel()
         self._reader.join(2 * _FREE_SLOT_SECONDS)
 
     def _requests(self) -> Iterator[bytes]:
         for number, step in enumerate(self._steps):
-            self._ahead.acquire()
+            self._turn.acquire()
             if self._over.is_set():
                 return
             yield self._step(step, start=number == 0, end=number == len(self._steps) - 1)
@@ -151,18 +158,55 @@ class SequenceCall(_StreamCall):
             outputs = {name: array[None] for name, array in outputs.items()}
         check_rows(outputs, 1)
         self._answers.append((self._steps[self._received], outputs))
-        self._ahead.release()
+        self._turn.release()
         return self._answers if len(self._answers) == len(self._steps) else None
 
     def _end(self) -> None:
         self._over.set()
-        self._ahead.release()
+        self._turn.release()
         super()._end()
         if isinstance(self._outcome, Failure):
             # Only END frees a slot at once. Triton refuses it if the sequence is gone already.
             with contextlib.suppress(grpc.RpcError):
                 end = self._step(self._steps[0], start=False, end=True)
                 self.replica.infer(end, timeout=_FREE_SLOT_SECONDS, metadata=self._headers)
+
+
+class UnarySequenceCall(SequenceCall):
+    """A sequence for a replica that also serves a decoupled model, with a call of its own for each step.
+
+    When Triton 2.51 streams both kinds at once, it can mark an early response as final, and crash.
+    """
+
+    def _open(self) -> Any:
+        send = partial(self.replica.infer.future, timeout=self._timeout, metadata=self._headers)
+        return _Steps(send, self._requests())
+
+
+class _Steps:
+    """Unary calls, one after another, that read and cancel like a stream."""
+
+    def __init__(self, send: Callable[[bytes], Any], requests: Iterator[bytes]) -> None:
+        self._send, self._requests = send, requests
+        self._call: Any = None
+        self._canceled = False
+
+    def __iter__(self) -> Iterator[Any]:
+        for request in self._requests:
+            if self._canceled:
+                return
+            self._call = self._send(request)
+            try:
+                response = service_pb2.ModelInferResponse.FromString(self._call.result())
+            except grpc.FutureCancelledError:
+                return
+            yield service_pb2.ModelStreamInferResponse(infer_response=response)
+
+    def cancel(self) -> None:
+        """The first time, it only stops further steps, so that one that is about to land can."""
+        if self._canceled and self._call:
+            self._call.cancel()
+        self._canceled = True
 
 
 def _fresh_label(spec: ModelSpec) -> Label:
