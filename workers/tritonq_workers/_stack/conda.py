@@ -32,6 +32,7 @@ def _install(specs: tuple[str, ...], prefix: Path) -> None:
         printed, _ = installer.process.communicate()
     if installer.process.returncode:
         cause = _LOGIN_IN_URL.sub("***", printed.decode(errors="replace").strip())
+        cause = cause or f"the installer ended with status {installer.process.returncode}"
         raise StackError(
             f"cannot download {', '.join(specs)}: {cause}\n"
             "Check the network and HTTPS_PROXY, name a mirror of conda-forge in TRITONQ_STACK_CONDA_CHANNEL, "

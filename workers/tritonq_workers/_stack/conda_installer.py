@@ -5,6 +5,7 @@ event loop never meet the caller's.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -26,5 +27,7 @@ if __name__ == "__main__":
     try:
         asyncio.run(install(*sys.argv[1:]))
     except Exception as error:  # rattler's errors share no base class.
-        print(error)
-        sys.exit(1)
+        print(error, flush=True)
+        os._exit(1)
+    # rattler's threads are still winding down, and can crash an interpreter that is being finalized.
+    os._exit(0)
