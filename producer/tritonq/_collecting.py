@@ -81,7 +81,7 @@ class ResultReader(Reader):
     def _glance_at(self, watch: Watch, due: list[_Collector]) -> Generator[Pause, None, list[_Collector]]:
         """Returns those that need a full read."""
         fresh, unclear = [c for c in due if not c.cursor], [c for c in due if c.cursor]
-        glance = functools.partial(self._store.glance, [c.job_id for c in fresh])
+        glance = functools.partial(self._store.glance, [c.job_id for c in fresh], watch.enclosed)
         snapshots = (yield from self._outlast(watch, glance)) if fresh else []
         for collector, snapshot in zip(fresh, snapshots, strict=True):
             if snapshot and (snapshot.ended or self._time_left() > 0):

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgpack
 import numpy as np
 
-from tritonq._tensors import Array, Column, pack, unpack
+from tritonq._layout import Form, KnownLayouts, Layout, byte_count
+from tritonq._tensors import Array, Column, is_plain, pack, unpack
 
 T = TypeVar("T")
 Label = int | str
@@ -23,6 +25,7 @@ SORTABLE_ROWS = 1024
 """The most rows in a block of text or of mixed shapes, and so the furthest that sorting moves a row."""
 BARE = ""
 """The name of an input that was given without one."""
+_known = KnownLayouts()
 
 
 class Unreadable(Exception):
@@ -36,8 +39,9 @@ class Block:
     sequences: Sequence[tuple[Label, int, int]] = ()
     """The label and the span of each sequence that starts in this block."""
 
-    def encode(self) -> bytes:
-        return _encode(self.tensors, self.rows, {"sequences": self.sequences} if self.sequences else {})
+    def buffers(self) -> list[Any]:
+        """The stored form, in parts that may be views of the tensors."""
+        return _encode([self.tensors], self.rows, {"sequences": self.sequences} if self.sequences else {})
 
     @classmethod
     def decode(cls, data: bytes) -> Block:
@@ -58,11 +62,17 @@ class Piece:
 
     def encode(self) -> bytes:
         extras = {"errors": self.errors, "whole": self.whole, "response": self.response}
-        return _encode(self.tensors, self.rows, {name: value for name, value in extras.items() if value})
+        fields = {name: value for name, value in extras.items() if value}
+        return b"".join(_encode([self.tensors], self.rows, fields))
 
     @classmethod
     def decode(cls, data: bytes) -> Piece:
         return _decode(cls, data)
+
+
+def encode_joined(parts: Sequence[Mapping[str, Array]], rows: Array | None) -> bytes:
+    """The piece whose outputs are these, joined along axis 0."""
+    return b"".join(_encode(parts, rows, {}))
 
 
 def encode_index(starts: Sequence[int]) -> bytes:
@@ -75,20 +85,59 @@ def decode_index(data: bytes) -> list[int]:
     return starts
 
 
-def _encode(tensors: Mapping[str, Column], rows: Array | None, fields: dict[str, Any]) -> bytes:
-    fields["tensors"] = {name: pack(column) for name, column in tensors.items()}
+def _encode(parts: Sequence[Mapping[str, Any]], rows: Array | None, fields: dict[str, Any]) -> list[Any]:
+    if rows is None and not fields and (layout := _layout_of(parts)):
+        return layout.write(parts)
+    fields["tensors"] = {
+        name: pack(np.concatenate([part[name] for part in parts]) if len(parts) > 1 else column)
+        for name, column in parts[0].items()
+    }
     if rows is not None:
         fields["rows"] = rows.astype("<u4").tobytes()
-    data: bytes = msgpack.Packer(buf_size=4096).pack(fields)
-    return data
+    return [msgpack.Packer(buf_size=4096).pack(fields)]
 
 
 def _decode(kind: Callable[..., T], data: bytes) -> T:
+    if tensors := _known.read(data):
+        return kind(tensors)
     try:
         fields = msgpack.unpackb(data)
         fields["tensors"] = {name: unpack(packed) for name, packed in fields["tensors"].items()}
         if "rows" in fields:
             fields["rows"] = np.frombuffer(fields["rows"], "<u4")
+        elif len(fields) == 1 and (layout := _layout_of([fields["tensors"]])):
+            _known.add(layout)
         return kind(**fields)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise Unreadable(str(error)) from None
+
+
+def _layout_of(parts: Sequence[Mapping[str, Any]]) -> Layout | None:
+    forms: list[Form] = []
+    for name, first in parts[0].items():
+        if isinstance(first, list):
+            return None
+        joined = len(parts) > 1 and (sum(len(part[name]) for part in parts), *first.shape[1:])
+        forms.append((name, first.dtype, joined or first.shape))
+    return _layout(*forms)
+
+
+@lru_cache(maxsize=256)
+def _layout(*forms: Form) -> Layout | None:
+    """What msgpack writes around these tensors' numbers, if they are all plain ones."""
+    if not (forms and all(is_plain(dtype) for _, dtype, _ in forms)):
+        return None
+    packer, frames = msgpack.Packer(buf_size=256), []
+    for form in forms:
+        name, dtype, shape = form
+        kind, described = pack(np.empty(0, dtype))
+        without_numbers = packer.pack(name) + packer.pack([kind, described | {b"shape": shape}])
+        frames.append(without_numbers.removesuffix(_bin_head(0)) + _bin_head(byte_count(form)))
+    opening = packer.pack_map_header(1) + packer.pack("tensors") + packer.pack_map_header(len(forms))
+    return Layout(forms, [opening + frames[0], *frames[1:]])
+
+
+def _bin_head(size: int) -> bytes:
+    """How msgpack begins that many bytes."""
+    marker, width = (b"\xc4", 1) if size < 1 << 8 else (b"\xc5", 2) if size < 1 << 16 else (b"\xc6", 4)
+    return marker + size.to_bytes(width)

@@ -7,6 +7,7 @@ import hashlib
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from tritonq._errors import InvalidInput, StoreUnavailable
@@ -62,7 +63,7 @@ class Submission:
                 yield from store.submit(self._shared, batch, blobs)
                 batch, blobs, size = [], [], 0
             if small:
-                blobs.extend(upload.blocks())
+                blobs.extend(map(b"".join, upload.blocks()))
                 job["blob"] = len(blobs)
                 batch.append(job)
                 size += upload.bytes + len(job.get("metadata", ""))
@@ -99,23 +100,20 @@ class Submission:
 
     def _fingerprint(self, upload: Upload) -> str:
         digest = hashlib.sha256(to_json([self._shared["model"], self._shared["request"]]).encode())
-        for block in upload.blocks():
-            digest.update(block)
+        for buffer in chain.from_iterable(upload.blocks()):
+            digest.update(buffer)
         return digest.hexdigest()
 
     def _upload(self, store: JobStore, job: Record, upload: Upload) -> str | None:
         """Writes the blocks, unless the job repeats an earlier one, whose id it then returns."""
-        cuts = {"cuts": to_json(upload.cuts).encode()} if self._labels is not None else {}
+        cuts = {"cuts": [to_json(upload.cuts).encode()]} if self._labels is not None else {}
         job["fields"] = 1 + len(cuts) + job["blocks"]
         if earlier := store.reserve(
             job, priority=self._shared["priority"], index=encode_index(upload.starts)
         ):
             return earlier
         try:
-            for name, data in cuts.items():
-                blocks.upload(store.redis, job["id"], name, data)
-            for number, data in enumerate(upload.blocks()):
-                blocks.upload(store.redis, job["id"], number, data)
+            blocks.upload(store.redis, job["id"], chain(cuts.items(), enumerate(upload.blocks())))
         except BaseException:
             with contextlib.suppress(StoreUnavailable):
                 blocks.abandon_upload(store.redis, job["id"])

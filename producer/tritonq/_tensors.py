@@ -31,6 +31,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
 
 
+def is_plain(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of NumPy's own numbers, in the byte order that Triton and the store use."""
+    return dtype.str in _PLAIN
+
+
 def bytes_array(values: list[bytes], shape: tuple[int, ...]) -> Array:
     array = np.empty(len(values), dtype=object)
     array[:] = values

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -55,9 +56,10 @@ class Upload:
         stops = [stop for _, _, stop in self._sequences]
         return stops[:: -(len(stops) // _MOST_CUTS + 1)][::-1]
 
-    def blocks(self) -> Iterator[bytes]:
+    def blocks(self) -> Iterator[list[Any]]:
+        """Each as the buffers that make it."""
         if len(self.starts) == 2 and not self._sequences:
-            yield Block(self._columns).encode()
+            yield Block(self._columns).buffers()
             return
         for start, stop in pairwise(self.starts):
             rows = None if self._order is None else self._order[start:stop]
@@ -65,7 +67,7 @@ class Upload:
             first, last = (
                 bisect.bisect_left(self._sequences, at, key=lambda s: s[1]) for at in (start, stop)
             )
-            yield Block(tensors, rows, self._sequences[first:last]).encode()
+            yield Block(tensors, rows, self._sequences[first:last]).buffers()
 
     def _gather_sequences(self, labels: Sequence[Label]) -> None:
         """Puts each sequence's steps next to each other, so that it is one span of positions."""

@@ -70,12 +70,12 @@ def test_a_late_worker_can_commit_nothing(site):
 
     late = claim()
     eventually(lambda: raw.zscore(site.key("leases"), late.task) < raw.time()[0] * 1000)
-    assert late.renew(1, []) == []  # Overdue, but nobody has taken it.
+    assert late.renew(1, [], 1) == []  # Overdue, but nobody has taken it.
     eventually(lambda: sweep(client._core.redis)[0])
     claim()
     for data in (b"small", b"large" * 100_000):
         with pytest.raises(LeaseLost):
-            late.commit([Finished(Member(job.id, 1, 0, 1), data, ())], 0)
+            late.commit([Finished(Member(job.id, 1, 0, 1), data, (), complete=True)], 0)
     late.fail([(job.id, 1)], "model_error", "too late")
     late.finish()
     assert (job.status().state, job.status().rows_done) == ("queued", 0)

@@ -63,7 +63,7 @@ def test_every_row_returns_to_its_place(job, block_bytes, chunk_bytes, by_length
     inputs, spec, cuts = job
     with mock.patch.object(_upload, "BLOCK_BYTES", block_bytes):
         upload = _upload.Upload(to_columns(inputs), SETTINGS)
-    stored = {"index": encode_index(upload.starts), **dict(enumerate(upload.blocks()))}
+    stored = {"index": encode_index(upload.starts), **dict(enumerate(map(b"".join, upload.blocks())))}
     limits, pieces = ModelSettings(max_chunk_bytes=chunk_bytes), {}
 
     for span in pairwise(cuts):  # Each is a task of its own.
@@ -107,7 +107,7 @@ def test_rows_whose_shapes_never_repeat_are_not_hoarded():
 
 def test_a_block_stays_under_a_mebibyte():
     for inputs in (np.zeros((3000, 384), np.float32), np.zeros(3 << 20, np.uint8), ["x" * 2000] * 1500):
-        sizes = [len(block) for block in _upload.Upload(to_columns(inputs), SETTINGS).blocks()]
+        sizes = [len(b"".join(block)) for block in _upload.Upload(to_columns(inputs), SETTINGS).blocks()]
         assert len(sizes) > 1
         assert 900_000 < max(sizes) < 1 << 20
 

@@ -1,4 +1,4 @@
-"""How Celery uses our Redis. Its settings must agree with the messages that `lib/5_messages.lua` writes."""
+"""How Celery uses our Redis. Its settings must agree with the messages that `lib/06_messages.lua` writes."""
 
 from __future__ import annotations
 

@@ -1,20 +1,34 @@
-"""Where tensors are kept: a job's blocks in one hash, and its finished pieces in another."""
+"""Where a large job's tensors are kept: its blocks in one hash, and its finished pieces in another."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from tritonq._store.connection import Command, Connection
 
 UPLOAD_TTL_MS = 60_000
+_UPLOAD_AHEAD_BYTES = 8 << 20
 LUA_BYTES = 64 * 1024
 """Lua hashes every byte of a string that it sees, so anything larger goes around the scripts."""
 
 
-def upload(redis: Connection, job_id: str, field: int | str, data: bytes) -> None:
-    """Adds to an input that expires unless its submit follows."""
-    key = redis.key("input", job_id)
-    redis.transaction([("HSET", key, field, memoryview(data)), ("PEXPIRE", key, UPLOAD_TTL_MS)])
+def upload(redis: Connection, job_id: str, fields: Iterable[tuple[int | str, Sequence[Any]]]) -> None:
+    """Adds to an input that expires unless its submit follows. Each value comes as the buffers that make it.
+
+    Several are sent before any reply is read, so that Redis stores one while the next is on its way.
+    """
+    key, size = redis.key("input", job_id), 0
+    commands: list[Command] = []
+    for field, buffers in fields:
+        views = [memoryview(buffer) for buffer in buffers]
+        value = [view.cast("B") for view in views if view.nbytes]
+        commands += [("MULTI",), ("HSET", key, field, value), ("PEXPIRE", key, UPLOAD_TTL_MS), ("EXEC",)]
+        if (size := size + sum(map(len, value))) >= _UPLOAD_AHEAD_BYTES:
+            redis.pipeline(commands)
+            commands, size = [], 0
+    if commands:
+        redis.pipeline(commands)
 
 
 def abandon_upload(redis: Connection, job_id: str) -> None:
@@ -28,7 +42,7 @@ def read_input(redis: Connection, job_id: str, field: int | str) -> bytes | None
 
 def place_piece(redis: Connection, job_id: str, start: int, data: bytes) -> Command:
     """The command that puts a piece in its place, for the commit in the same transaction to keep or drop."""
-    return ("HSETNX", redis.key("output", job_id), f"piece:{start}", memoryview(data))
+    return ("HSETNX", redis.key("output", job_id), f"piece:{start}", [memoryview(data)])
 
 
 def read_output(redis: Connection, job_id: str, kind: str, cursors: Sequence[int]) -> list[bytes | None]:

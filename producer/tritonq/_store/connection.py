@@ -20,7 +20,8 @@ from tritonq._per_process import PerProcess
 from tritonq._settings import Settings
 from tritonq._store.address import RedisAddress
 
-Command = Sequence[str | bytes | int | memoryview]
+Command = Sequence[str | bytes | int | list[memoryview]]
+"""A large value comes last, as a list of its parts, which are sent from where they lie."""
 
 _log = logging.getLogger("tritonq")
 _POOL_SIZE = 16
@@ -69,7 +70,7 @@ class Connection:
     def key(self, kind: str, name: str | None = None) -> str:
         return self.prefix + kind if name is None else f"{self.prefix}{kind}:{name}"
 
-    def execute(self, *command: str | bytes | int | memoryview) -> Any:
+    def execute(self, *command: str | bytes | int) -> Any:
         return self.pipeline([command])[0]
 
     def pipeline(self, commands: Sequence[Command], *, patience: float | None = None) -> list[Any]:
@@ -201,17 +202,26 @@ def check_version(info: dict[str, str], address: RedisAddress) -> None:
 
 
 def _exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
-    # redis-py sends a memoryview without copying it. For anything else, hiredis alone is quicker.
-    if len(commands) == 1 and not isinstance(commands[0][-1], memoryview):
-        packed = [hiredis.pack_command(tuple(commands[0]))]  # type: ignore[arg-type]
-    else:
-        packed = link.pack_commands(commands)
-    link.send_packed_command(packed, check_health=False)
+    link.send_packed_command(_packed(commands), check_health=False)
     replies = [link.read_response() for _ in commands]
-    for reply in replies[-1] if commands[-1] == ("EXEC",) else ():
-        if isinstance(reply, exceptions.RedisError):
-            raise reply
+    for command, reply in zip(commands, replies, strict=True):
+        for each in reply if command[0] == "EXEC" else ():
+            if isinstance(each, exceptions.RedisError):
+                raise each
     return replies
+
+
+def _packed(commands: Sequence[Any]) -> list[Any]:
+    packed: list[Any] = [b""]
+    for command in commands:
+        if isinstance(parts := command[-1], list):
+            with_no_value: Any = (*command[:-1], b"")
+            up_to_length = hiredis.pack_command(with_no_value).removesuffix(b"0\r\n\r\n")
+            packed[-1] += b"%b%d\r\n" % (up_to_length, sum(map(len, parts)))
+            packed += [*parts, b"\r\n"]
+        else:
+            packed[-1] += hiredis.pack_command(tuple(command))
+    return packed
 
 
 def _fields(info: bytes) -> dict[str, str]:

@@ -24,6 +24,8 @@ class Watch:
         self._events = events
         self.ids = set(ids)
         self._news: set[str] = set()
+        self.enclosed: dict[str, list[bytes]] = {}
+        """The record and the result of each job whose news came with them."""
         self._signals: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._wake_loop: Callable[[], object] | None = None
 
@@ -127,14 +129,17 @@ class Events:
                 kind, *_, payload = link.read_response()
                 heard_at = time.monotonic()
                 if kind == b"message":
-                    self._tell(payload.decode().split())
+                    ids, *enclosed = payload.split(b"\0", 2)
+                    self._tell(ids.decode().split(), enclosed)
         finally:
             link.disconnect()
 
-    def _tell(self, ids: Iterable[str]) -> None:
+    def _tell(self, ids: Iterable[str], enclosed: list[bytes] | None = None) -> None:
         news: dict[Watch, list[str]] = {}
         for job_id in ids:
             for watch in self._watches.get(job_id, ()):
                 news.setdefault(watch, []).append(job_id)
+                if enclosed:
+                    watch.enclosed[job_id] = enclosed
         for watch, changed in news.items():
             watch.tell(changed)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import orjson
 
 from tritonq._errors import (
     IdempotencyConflict,
@@ -63,7 +64,7 @@ class JobStore:
             ttl_ms=blocks.UPLOAD_TTL_MS,
             limits=self._limits,
         )
-        answer = json.loads(reply)
+        answer = orjson.loads(reply)
         return None if answer["outcome"] == "reserved" else _accepted_id(answer, job)
 
     def submit(self, shared: Record, jobs: Sequence[Record], blobs: Sequence[bytes]) -> Iterator[str]:
@@ -75,14 +76,15 @@ class JobStore:
         except StoreUnavailable as error:
             error.job_id = jobs[0]["id"]
             raise
-        answers = json.loads(reply)
-        for answer, job in zip(answers, jobs, strict=False):
-            yield _accepted_id(answer, job)
+        answer = orjson.loads(reply)
+        yield from answer["ids"]
+        if "refused" in answer:
+            raise _refusal(answer["refused"], jobs[len(answer["ids"])])
         if confirmed and confirmed[0] < self._replicas:
             raise StoreUnavailable(
                 f"{confirmed[0]} of {self._replicas} Redis replicas confirmed the submit, so it runs but "
                 "may not survive a failover: mend the replicas, and repeat it under an idempotency_key",
-                job_id=answers[0]["id"],
+                job_id=answer["ids"][0],
             )
 
     def read(
@@ -98,13 +100,20 @@ class JobStore:
         now, *jobs = _READ(self.redis, (), patience, ids=ids, cursors=cursors, holes=holes, settled=settled)
         return [_snapshot(now, *job) if job[0] else None for job in jobs]
 
-    def glance(self, ids: Sequence[str], *, patience: float | None = None) -> list[Snapshot | None]:
+    def glance(
+        self, ids: Sequence[str], enclosed: Mapping[str, list[bytes]], *, patience: float | None = None
+    ) -> list[Snapshot | None]:
         """As `read` from the start, with no script, but None for each job whose case is not plain.
 
         Plain are a small result, and a job with no output yet. The latter has no `detail`, and our own time.
+        Where the records and results of them all are `enclosed`, nothing is read.
         """
-        keys = [self.redis.key(kind, job_id) for job_id in ids for kind in ("job", "result")]
-        (found,) = self.redis.pipeline([("MGET", *keys)], patience=patience)
+        if all(job_id in enclosed for job_id in ids):
+            found = [text for job_id in ids for text in enclosed[job_id]]
+        else:
+            kinds = self.redis.key("job", ""), self.redis.key("result", "")
+            keys = [kind + job_id for job_id in ids for kind in kinds]
+            (found,) = self.redis.pipeline([("MGET", *keys)], patience=patience)
         now = int(time.time() * 1000)
         return [
             _at_a_glance(record, result, now)
@@ -139,7 +148,7 @@ class JobStore:
 
     def retry(self, record: Record) -> None:
         reply = _RETRY(self.redis, id=record["id"], run=record["run"], limits=self._limits)
-        _accepted_id({"id": record["id"], **json.loads(reply)}, record)
+        _accepted_id({"id": record["id"], **orjson.loads(reply)}, record)
 
     def delete(self, job_id: str) -> None:
         _DELETE(self.redis, id=job_id)
@@ -162,7 +171,7 @@ def check_format(record: Record) -> None:
 
 
 def parse_records(texts: Sequence[bytes | None]) -> list[Record | None]:
-    records: list[Record | None] = json.loads(b"[%b]" % b",".join(text or b"null" for text in texts))
+    records: list[Record | None] = orjson.loads(b"[%b]" % b",".join(text or b"null" for text in texts))
     return records
 
 
@@ -176,7 +185,7 @@ def _at_a_glance(record: Record | None, result: bytes | None, now: int) -> Snaps
 
 
 def _snapshot(now: int, record: bytes, detail: bytes | None, items: Sequence[Any] = ()) -> Snapshot:
-    return Snapshot(json.loads(record), now, detail.decode() if detail else None, items)
+    return Snapshot(orjson.loads(record), now, detail.decode() if detail else None, items)
 
 
 def _accepted_id(answer: dict[str, Any], job: Record) -> str:

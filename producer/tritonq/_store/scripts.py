@@ -1,4 +1,4 @@
-"""Loads and runs the Lua scripts. `lua/lib/1_core.lua` describes how they take their arguments."""
+"""Loads and runs the Lua scripts. `lua/lib/01_core.lua` describes how they take their arguments."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any
 
+import orjson
 from redis.exceptions import NoScriptError
 
 from tritonq._store.connection import Command, Connection
@@ -82,4 +83,4 @@ def _library() -> list[str]:
 
 
 def _arguments(redis: Connection, blobs: Sequence[bytes], args: dict[str, Any]) -> Command:
-    return (0, redis.prefix, to_json(present(**args)), *blobs)
+    return (0, redis.prefix, orjson.dumps(present(**args), default=list), *blobs)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import orjson
 
 from tritonq._errors import QueueFull
 from tritonq._store import blocks
@@ -31,7 +32,7 @@ class Member(NamedTuple):
 
 
 class Owed(NamedTuple):
-    """A job's record, the uncommitted spans that a task has of it, and its first block if that is small."""
+    """A job's record, the uncommitted spans that a task has of it, and its input if that is small."""
 
     record: dict[str, Any]
     spans: list[tuple[int, int]]
@@ -45,7 +46,7 @@ class Pin(NamedTuple):
     sorted: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Finished:
     """Encoded output for a span. `blocks` are the input blocks it came from, as (number, start, stop)."""
 
@@ -53,6 +54,10 @@ class Finished:
     data: bytes
     blocks: Sequence[tuple[int, int, int]]
     failed: int = 0
+    complete: bool = False
+    """The span is all of its job."""
+    grows: bool = False
+    """It takes more room than the input that it frees."""
     response: Mapping[str, Any] | None = None
     """For a decoupled model: `call`, `index` and `final`, as `append.lua` describes them."""
 
@@ -90,33 +95,35 @@ class Lease:
         """The JSON of `claim.lua`, and the jobs that still want something of this task."""
         while True:
             answer, *found = _CLAIM(self._redis, **self._args(message=message, lease_ms=self._ms))
-            claim = json.loads(answer)
+            claim = orjson.loads(answer)
             if "filling" not in claim:
                 return claim, _owed(*found) if found else []
             time.sleep(_FILLING_SECONDS)
 
-    def renew(self, permits: int, jobs: Sequence[tuple[str, int]]) -> list[str]:
+    def renew(self, permits: int, jobs: Sequence[str], run: int) -> list[str]:
         """Returns the jobs that want no more results."""
-        return _ended(_RENEW(self._redis, (), 0, **self._args(lease_ms=self._ms, permits=permits, jobs=jobs)))
+        args = self._args(lease_ms=self._ms, permits=permits, jobs=jobs, run=run)
+        return _ended(_RENEW(self._redis, (), 0, **args))
 
     def commit(self, pieces: Sequence[Finished], busy_ms: int) -> list[str]:
         """Returns the jobs that want no more results."""
         large = [piece for piece in pieces if len(piece.data) > blocks.LUA_BYTES]
         if large:
             place = [blocks.place_piece(self._redis, p.member.job, p.member.start, p.data) for p in large]
-            described, blobs = _describe(pieces, inline_up_to=blocks.LUA_BYTES)
+            rows, blobs = _describe(pieces, inline_up_to=blocks.LUA_BYTES)
             try:
-                args = self._args(pieces=described, busy_ms=busy_ms)
-                return _ended(_COMMIT.preceded_by(self._redis, place, blobs, args))
+                return _ended(
+                    _COMMIT.preceded_by(self._redis, place, blobs, self._args(**rows, busy_ms=busy_ms))
+                )
             except QueueFull:
                 pass  # A full Redis takes writes only from a script, which then decides who may go on.
-        described, blobs = _describe(pieces)
-        return _ended(_COMMIT(self._redis, blobs, **self._args(pieces=described, busy_ms=busy_ms)))
+        rows, blobs = _describe(pieces)
+        return _ended(_COMMIT(self._redis, blobs, **self._args(**rows, busy_ms=busy_ms)))
 
     def append(self, responses: Sequence[Finished], busy_ms: int) -> list[str]:
         """Returns the jobs that want no more results."""
-        described, blobs = _describe(responses)
-        return _ended(_APPEND(self._redis, blobs, **self._args(responses=described, busy_ms=busy_ms)))
+        rows, blobs = _describe(responses)
+        return _ended(_APPEND(self._redis, blobs, **self._args(responses=rows["pieces"], busy_ms=busy_ms)))
 
     def fail(self, jobs: Sequence[tuple[str, int]], code: str, message: str) -> None:
         failures = [{"job": job, "run": run, "code": code, "message": message} for job, run in jobs]
@@ -179,20 +186,28 @@ def _gaps(done: Sequence[Sequence[int]], start: int, stop: int) -> Iterator[tupl
 
 def _describe(
     finished: Sequence[Finished], inline_up_to: float = float("inf")
-) -> tuple[list[dict[str, Any]], list[bytes]]:
-    described, blobs = [], []
+) -> tuple[dict[str, list[dict[str, Any]]], list[bytes]]:
+    """The `results` and `pieces` of `commit.lua`, and their blobs."""
+    results: dict[object, dict[str, Any]] = {}
+    pieces, blobs = [], []
     for each in finished:
         job, run, start, stop = each.member
-        size = len(each.data)
-        entry: dict[str, Any] = {"job": job, "run": run, "start": start, "stop": stop, "failed": each.failed}
-        entry["bytes"] = size
-        if each.blocks:
-            entry["blocks"] = each.blocks
-        if size <= inline_up_to:
+        rows: dict[str, Any] = {
+            "run": run,
+            "start": start,
+            "stop": stop,
+            "failed": each.failed,
+            "grows": each.grows,
+        }
+        inline = len(each.data) <= inline_up_to
+        if inline:
             blobs.append(each.data)
-            entry["blob"] = len(blobs)
-        described.append({**entry, **each.response} if each.response else entry)
-    return described, blobs
+        if each.complete and len(each.data) <= blocks.LUA_BYTES and not each.response:
+            results.setdefault(tuple(rows.values()), rows).setdefault("jobs", {})[job] = len(blobs)
+        else:
+            rows |= {"job": job, "blocks": each.blocks, "blob": inline and len(blobs)}
+            pieces.append({**rows, **(each.response or {})})
+    return {"results": list(results.values()), "pieces": pieces}, blobs
 
 
 def _ended(reply: list[bytes] | None) -> list[str]:

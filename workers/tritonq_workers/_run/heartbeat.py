@@ -63,7 +63,7 @@ class Heartbeat:
 def _renew(holding: Holding) -> None:
     jobs = {job.id: job for job in holding.jobs if not job.ended}
     try:
-        for job_id in holding.lease.renew(holding.permits, [(job.id, job.run) for job in jobs.values()]):
+        for job_id in holding.lease.renew(holding.permits, list(jobs), holding.jobs[0].run):
             jobs[job_id].ended = True
     except LeaseLost:
         holding.lost = True

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tritonq._format import BLOCK_BYTES, Piece
+from tritonq._format import BLOCK_BYTES, Piece, encode_joined
 from tritonq._settings import MIB
 from tritonq._store.tasks import Finished, Lease, Member
 from tritonq._tensors import Array, size_of
@@ -21,6 +21,7 @@ from tritonq_workers._triton.streams import Response
 _log = logging.getLogger(__name__)
 _HOLD_SECONDS, _HOLD_BYTES = 0.05, 3.6 * BLOCK_BYTES
 _LARGEST_PIECE = 500 * MIB  # Redis takes no longer string than 512 MiB.
+_FRAMING_BYTES = 256
 _Answer = tuple[Segment, dict[str, Array], int]
 
 
@@ -55,7 +56,7 @@ class Ledger:
             self._bytes += size
             self.rows += segment.size
             if call.chunk.kind is Kind.WHOLE:
-                self._pieces.append(_finished(segment, segment.stop, Piece(outputs, whole=True)))
+                self._pieces.append(_finished(segment, segment.stop, Piece(outputs, whole=True).encode()))
             else:
                 self._answers.append((segment, outputs, size))
         self._hold(call.sent_at, call.heard_at)
@@ -76,7 +77,7 @@ class Ledger:
                 piece = Piece(
                     empty_outputs, segment.rows, [(row, errors[row]) for row in segment.row_numbers]
                 )
-                self._pieces.append(_finished(segment, segment.stop, piece))
+                self._pieces.append(_finished(segment, segment.stop, piece.encode(), segment.size))
                 self.rows += segment.size
         call.chunk.segments[0].job.rows_failed += len(errors)
         self._hold(call.sent_at, call.heard_at)
@@ -126,7 +127,9 @@ class Ledger:
             "final": final,
             "parameters": parameters,
         }
-        self._responses.append(_finished(segment, segment.stop, piece, {**place, "final": final}))
+        finished = _finished(segment, segment.stop, piece.encode(), len(piece.errors))
+        finished.response = {**place, "final": final}
+        self._responses.append(finished)
         self.rows += segment.size if final else 0
 
     def _hold(self, sent_at: float, heard_at: float) -> None:
@@ -160,31 +163,29 @@ def _cut(answer: _Answer) -> Iterator[_Answer]:
 
 
 def _continues(last: _Answer, following: _Answer) -> bool:
-    def form(outputs: dict[str, Array]) -> dict[str, object]:
-        return {name: (array.dtype, array.shape[1:]) for name, array in outputs.items()}
-
     same_job = last[0].job is following[0].job
-    return same_job and last[0].stop == following[0].start and form(last[1]) == form(following[1])
+    return same_job and last[0].stop == following[0].start and _form(last[1]) == _form(following[1])
+
+
+def _form(outputs: dict[str, Array]) -> dict[str, object]:
+    return {name: (array.dtype, array.shape[1:]) for name, array in outputs.items()}
 
 
 def _joined(run: list[_Answer]) -> Finished:
-    first, outputs, _ = run[0]
+    first = run[0][0]
     rows = first.rows
-    if len(run) > 1:
-        outputs = {name: np.concatenate([answer[1][name] for answer in run]) for name in outputs}
-        if any(segment.rows is not None for segment, _, _ in run):
-            rows = np.concatenate([segment.row_numbers for segment, _, _ in run])
-    return _finished(first, run[-1][0].stop, Piece(outputs, rows))
+    if len(run) > 1 and any(segment.rows is not None for segment, _, _ in run):
+        rows = np.concatenate([segment.row_numbers for segment, _, _ in run])
+    return _finished(first, run[-1][0].stop, encode_joined([outputs for _, outputs, _ in run], rows))
 
 
-def _finished(
-    first: Segment, stop: int, piece: Piece, response: Mapping[str, object] | None = None
-) -> Finished:
-    job, starts = first.job, first.job.starts
-    numbers = (
-        range(bisect_right(starts, first.start) - 1, bisect_right(starts, stop - 1)) if job.blocks > 1 else ()
-    )
-    blocks = [(number, starts[number], starts[number + 1]) for number in numbers]
+def _finished(first: Segment, stop: int, data: bytes, failed: int = 0) -> Finished:
+    job, start, starts = first.job, first.start, first.job.starts
+    blocks = []
+    if job.blocks > 1:
+        numbers = range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
+        blocks = [(number, starts[number], starts[number + 1]) for number in numbers]
+    grows = len(data) > 1.1 * job.bytes * (stop - start) / job.rows + _FRAMING_BYTES
     return Finished(
-        Member(job.id, job.run, first.start, stop), piece.encode(), blocks, len(piece.errors), response
+        Member(job.id, job.run, start, stop), data, blocks, failed, stop - start == job.rows, grows
     )

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import grpc
-from tritonclient.grpc import service_pb2
 
 from tritonq._tensors import Array
 from tritonq_workers._plan.chunks import Chunk, Kind, Segment
@@ -79,8 +78,7 @@ class UnaryCall(Call):
 
     def outcome(self) -> Answers | Failure:
         try:
-            outputs = wire.decode_outputs(service_pb2.ModelInferResponse.FromString(self._response()))
-            return self._by_segment(outputs)
+            return self._by_segment(wire.decode_answer(self._response()))
         except grpc.FutureCancelledError:
             return Failure(Cause.BUSY, "the call was canceled")
         except grpc.RpcError as error:

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 from tritonclient.grpc import service_pb2
 
+from tritonq._layout import KnownLayouts, Layout, byte_count
 from tritonq._tensors import DATATYPES, DTYPES, Array, bytes_array
 
-_RAW_INPUT_CONTENTS = b"\x3a"  # The protobuf tag of that field of ModelInferRequest.
+_RAW_INPUT_CONTENTS, _RAW_OUTPUT_CONTENTS = b"\x3a", b"\x32"  # The protobuf tags of those fields.
 _LENGTH = struct.Struct("<I")
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
+_known = KnownLayouts()
 
 
 class Malformed(Exception):
@@ -44,18 +46,40 @@ def encode_request(head: bytes, parts: Sequence[Mapping[str, Array]]) -> bytes:
     contents: list[Any] = [head]
     for name, first in parts[0].items():
         arrays = [part[name] for part in parts]
-        shape = (sum(map(len, arrays)), *first.shape[1:]) if first.ndim else ()
-        raw = [_raw(array) for array in arrays]
-        contents += [_input_head(name, first.dtype, shape, sum(map(len, raw))), *raw]
+        shape = (sum(map(len, arrays)), *first.shape[1:]) if len(arrays) > 1 else first.shape
+        if first.dtype.kind in "biuf":
+            contents += (_input_head(name, first.dtype, shape), *map(np.ascontiguousarray, arrays))
+        else:
+            raw = b"".join(map(_raw, arrays))
+            contents += (_input_head(name, first.dtype, shape, len(raw)), raw)
     return b"".join(contents)
 
 
 @lru_cache(maxsize=1024)
-def _input_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], size: int) -> bytes:
-    """An input's description, and the start of the field that holds its `size` bytes."""
+def _input_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], size: int | None = None) -> bytes:
+    """An input's description, and the start of the field that holds its bytes."""
     described = service_pb2.ModelInferRequest()
     described.inputs.add(name=name, datatype=DATATYPES[dtype], shape=shape)
-    return b"".join([described.SerializeToString(), _RAW_INPUT_CONTENTS, _varint(size)])
+    length = _varint(byte_count((name, dtype, shape)) if size is None else size)
+    return b"".join([described.SerializeToString(), _RAW_INPUT_CONTENTS, length])
+
+
+def decode_answer(data: bytes) -> dict[str, Array]:
+    """The outputs in a serialized response."""
+    if outputs := _known.read(data):
+        return outputs
+    response = service_pb2.ModelInferResponse.FromString(data)
+    outputs = decode_outputs(response)
+    if (
+        outputs
+        and len(outputs) == len(response.outputs)
+        and not any(a.dtype.hasobject for a in outputs.values())
+    ):
+        response.ClearField("raw_output_contents")
+        frames = [_RAW_OUTPUT_CONTENTS + _varint(array.nbytes) for array in outputs.values()]
+        forms = [(name, array.dtype, array.shape) for name, array in outputs.items()]
+        _known.add(Layout(forms, [response.SerializeToString() + frames[0], *frames[1:]]))
+    return outputs
 
 
 def decode_outputs(response: Any) -> dict[str, Array]:
@@ -74,10 +98,11 @@ def decode_parameters(response: Any) -> dict[str, Any]:
     }
 
 
-def _raw(array: Array) -> Any:
+def _raw(array: Array) -> bytes:
+    """For the types that have no buffer of their own."""
     if array.dtype.hasobject:
         return b"".join([_LENGTH.pack(len(value)) + value for value in array.flat])
-    return array.reshape(-1).view(np.uint8) if array.flags.c_contiguous and array.size else array.tobytes()
+    return array.tobytes()
 
 
 def _varint(number: int) -> bytes:

@@ -1,6 +1,6 @@
 -- Adds a decoupled model's responses to their jobs' logs. A final one commits its row.
 -- Precondition, for each: as for a commit.
--- Arguments: task, token, pin, busy_ms, responses ({job, run, start, stop, failed, bytes, blocks, blob,
+-- Arguments: task, token, pin, busy_ms, responses ({job, run, start, stop, failed, blocks, blob,
 --   call (which call to Triton it came from), index (its place in that call), final}).
 -- Returns the ids of the jobs that want no more results, or false if the lease is lost.
 --
@@ -41,7 +41,7 @@ end
 
 for _, response in ipairs(args.responses) do
   local job = live_run(response.job, response.run)
-  if not (job and pin(job, args.pin)) or fail_if_full(job, math.huge, 1) then
+  if not (job and pin(job, args.pin)) or fail_if_full(job) then
     ended[#ended + 1] = response.job
   elseif not overlaps(job.done, response.start, response.stop) then
     append(job, response)

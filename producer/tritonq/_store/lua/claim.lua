@@ -2,10 +2,9 @@
 -- Precondition: the message is the task's newest, and the model's gate has room.
 -- Arguments: task, message, token, lease_ms.
 -- Returns {JSON}, with `refused` (why) or `filling` (ask again in a moment). Or else {the claim as JSON,
---   the members, each job's record, each job's first block if it is small}. The worker parses the
+--   the members, each job's record, each job's input if it is small}. The worker parses the
 --   records and leaves out the jobs that have ended, since Redis's one thread is the scarcer.
 
-local INLINE_BYTES = 65536
 local STREAM_GAP, FILL_FOR = 1, 16
 
 local function refuse(reason, newer) return {encode({refused = reason, newer = newer})} end
@@ -60,16 +59,10 @@ if not again then
   wake(task.model)
 end
 
-local records, blocks, budget = {}, {}, task.job and 0 or 16 * INLINE_BYTES
-for i, id in ipairs(ids) do
-  local input = key('input', id)
-  local size = budget > 0 and call('HSTRLEN', input, '0') or math.huge
-  records[i], blocks[i] = call('GET', key('job', id)), size <= INLINE_BYTES and call('HGET', input, '0')
-  if blocks[i] then budget = budget - size end
-end
+local function strings(kind) return #ids > 0 and call('MGET', unpack(keys_of(kind, ids))) or {} end
 local claim = {
   model = task.model, request = task.request, permits = task.permits, limit = limits(task.model),
   bulk = task.job ~= nil, alone = task.alone or false, strikes = task.strikes, now_ms = now,
   waiting_for = task.waiting_for or '', waited_ms = now - (task.waiting_since or now),
 }
-return {encode(claim), members, records, blocks}
+return {encode(claim), members, strings('job'), strings('input')}

@@ -1,30 +1,54 @@
 -- Stores finished rows, once. The last of them takes the job queued | running -> succeeded.
--- Precondition, for each piece: the lease holds, the job's run is live, and the rows are not yet committed.
--- Arguments: task, token, pin, busy_ms, pieces ({job, run, start, stop, failed, bytes, blocks, blob}).
---   A piece with no blob was put in its place by this same transaction, since Lua is slow on large strings.
--- Returns the ids of the jobs that want no more results, or false if the lease is lost.
+-- Precondition, for each job: the lease holds, its run is live, and the rows are not yet committed.
+-- Arguments: task, token, pin, busy_ms, and the rows, each {run, start, stop, failed, grows (the output
+--   is larger than its input)}, in two lists:
+--   results: small and whole ones that agree in all that, with jobs (each id to its blob's number);
+--   pieces: the others, with job, blocks and blob. A piece with no blob was put in its place by this
+--     same transaction, since Lua is slow on large strings.
+-- Returns the ids of the pieces' jobs that want no more results, or false if the lease is lost.
 
-local SMALL_RESULT = 65536  -- It gets a plain key, so that one MGET fetches many with their records.
+local ENCLOSED_BYTES = 5000
 local task, ended = leased_task(), {}
-for _, piece in ipairs(args.pieces) do
-  local output, job = key('output', piece.job), task and live_run(piece.job, piece.run)
-  local wanted = job and pin(job, args.pin) and not fail_if_full(job, piece.bytes, piece.stop - piece.start)
-  if not wanted then ended[#ended + 1] = piece.job end
 
-  if wanted and not overlaps(job.done, piece.start, piece.stop) then
-    if piece.blob and piece.bytes <= SMALL_RESULT and piece.stop - piece.start == job.rows then
+local function wanting(id, rows)
+  local job = task and live_run(id, rows.run)
+  return job and pin(job, args.pin) and not (rows.grows and fail_if_full(job)) and job
+end
+
+-- A result gets a plain key, so that one MGET fetches many with their records.
+local function store_results(rows)
+  local ids = {}
+  for id in pairs(rows.jobs) do ids[#ids + 1] = id end
+  for _, job in ipairs(find_alike(ids)) do
+    if wanting(job.id, rows) and #job.done == 0 then
+      local results = {}
+      for i, id in ipairs(job.ids) do results[i] = blob(rows.jobs[id]) end
       job.small_result = true
-      call('SET', key('result', job.id), blob(piece.blob))
-    elseif piece.blob then
-      call('HSET', output, 'stop:' .. piece.start, piece.stop, 'piece:' .. piece.start, blob(piece.blob))
-    else
-      call('HSET', output, 'stop:' .. piece.start, piece.stop)
+      set_each('result', job.ids, results)
+      mark_done(task, job, rows)
+      -- A job that has a commit to itself is likely waited for, and this spares its waiter a read.
+      if blob(2) == nil and #results[1] <= ENCLOSED_BYTES then
+        announced[job.id] = nil
+        call('PUBLISH', key('events'), table.concat({job.id, record_of(job), results[1]}, '\0'))
+      end
     end
+  end
+end
+
+local function store_piece(piece)
+  local output, job = key('output', piece.job), wanting(piece.job, piece)
+  if not job then ended[#ended + 1] = piece.job end
+  if job and not overlaps(job.done, piece.start, piece.stop) then
+    if piece.blob then call('HSET', output, 'piece:' .. piece.start, blob(piece.blob)) end
+    call('HSET', output, 'stop:' .. piece.start, piece.stop)
     mark_done(task, job, piece)
   elseif not piece.blob and call('HEXISTS', output, 'stop:' .. piece.start) == 0 then
     call('HDEL', output, 'piece:' .. piece.start)
   end
 end
+
+for _, rows in ipairs(args.results) do store_results(rows) end
+for _, piece in ipairs(args.pieces) do store_piece(piece) end
 if not task then return false end
 save_task(task)
 return ended

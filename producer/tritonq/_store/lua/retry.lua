@@ -8,7 +8,7 @@ if job and job.run == args.run and not is_live(job) and job.state ~= 'succeeded'
   if refused and refused.outcome == 'backlog_full' then return encode(refused) end
 
   for _, name in ipairs(belongings(job)) do call('PERSIST', name) end
-  call('ZREM', key('expiry'), job.id)
+  unlist(key('expiry'), job)
   job.started_at, job.finished_at, job.expires_at, job.error, job.pace, job.deliveries = nil
   if job.rows_done == 0 and not job.responses then job.pin = nil end
   start_run(job)

@@ -1,75 +1,103 @@
 -- Nothing -> queued, for jobs that share their options. Each joins an unclaimed task, or opens one.
 -- Arguments: shared (the fields that all the records have), jobs (each one's own fields, with either
 --   `blob`, its only block, or `fields`, the size of its uploaded input hash), limits, replicated.
--- Returns one {outcome, id} a job, and stops after the first that is not 'stored'.
+-- Returns JSON: ids (of the jobs up to the first that is refused), and refused (that one's {outcome}).
 
 local SMALL_ROWS = 256
 local SHARED = {jobs = 512, rows = 1024, bytes = 8 * 1024 * 1024}
 local shared = args.shared
-local open_key = key('open', redis.sha1hex(FORMAT .. shared.priority .. shared.request .. shared.model))
-local open = get_json(open_key)
-local gap, joined = now - (open and open.joined_at or 0), false
 
-local function enqueue(job)
-  local members = {{job.id, job.run, 0, job.rows}}
-  if job.rows > SMALL_ROWS or job.blocks > 1 or job.sequences then
-    return offer(new_task(job, members, job))
-  end
-  if open and open.task and open.jobs < SHARED.jobs and open.rows + job.rows <= SHARED.rows
-      and open.bytes + job.bytes <= SHARED.bytes and (joined or call('EXISTS', key('task', open.task)) == 1) then
-    add_members(open.task, members)
-  else
-    local task = new_task(job, members)
-    task.open = open_key
-    offer(task)
-    open = {task = task.id, jobs = 0, rows = 0, bytes = 0}
-  end
-  open.jobs, open.rows, open.bytes = open.jobs + 1, open.rows + job.rows, open.bytes + job.bytes
-  joined = true
-end
+local function is_small(new) return new.rows <= SMALL_ROWS and new.blocks == 1 and not new.sequences end
 
-local function take_input(job)
-  local input, entry = key('input', job.id), catalogued(shared.model)
-  if job.lengths and entry and entry.max_batch_size and entry.max_batch_size > 0 then
+local inputs = {ids = {}, blobs = {}}
+local function take_input(new)
+  local entry = new.lengths and catalogued(shared.model)
+  if entry and entry.max_batch_size and entry.max_batch_size > 0 then
     return {outcome = 'uneven'}
-  elseif job.blob then
-    local refused = refusal(shared.priority, job.bytes)
+  elseif new.blob then
+    local refused = refusal(shared.priority, new.bytes)
     if refused then return refused end
-    call('HSET', input, '0', blob(job.blob))
-  elseif call('HLEN', input) == job.fields then
-    call('PERSIST', input)
+    inputs.ids[#inputs.ids + 1], inputs.blobs[#inputs.blobs + 1] = new.id, blob(new.blob)
+  elseif call('HLEN', key('input', new.id)) == new.fields then
+    call('PERSIST', key('input', new.id))
   else
     return {outcome = 'upload_lost'}
   end
 end
 
-local function submit(job)
-  local answer = repeated(job) or take_input(job)
-  if job.fields then
-    call('HDEL', key('uploads'), job.id)
-    if answer and answer.id ~= job.id then call('UNLINK', key('input', job.id)) end
-  end
-  if answer then return answer end
-
-  job.blob, job.fields = nil, nil
+local function new_job(new)
+  local job = {
+    format = FORMAT, created_at = now, run = 0, rows_done = 0, rows_failed = 0, done = {},
+    rows = new.rows, blocks = new.blocks, lengths = new.lengths, sequences = new.sequences,
+    idempotency = new.idempotency, fingerprint = new.fingerprint,
+  }
   for name, value in pairs(shared) do job[name] = value end
-  job.format, job.created_at, job.run, job.rows_done, job.rows_failed, job.done = FORMAT, now, 0, 0, 0, {}
-  loaded[job.id] = job
-  if job.idempotency then call('SET', key('idempotency', job.idempotency), job.id) end
-  start_run(job)
-  enqueue(job)
-  return {outcome = 'stored', id = job.id}
+  if job.idempotency then call('SET', key('idempotency', job.idempotency), new.id) end
+  return as_job(job, new.id)
 end
 
-local answers = {}
-for i, job in ipairs(args.jobs) do
-  answers[i] = submit(job)
-  if answers[i].outcome ~= 'stored' then break end
+local by_rows = {}
+local function make_record(new)
+  local alike = is_small(new) and not (new.idempotency or new.lengths) and by_rows or {}
+  alike[new.rows] = alike[new.rows] or new_job(new)
+  local metadata = new.metadata and '"metadata":' .. encode(new.metadata) .. ',' or ''
+  stand_for(alike[new.rows], new.id, string.format('{"id":"%s","bytes":%d,%s\n', new.id, new.bytes, metadata))
 end
-if joined then
+
+local function share_tasks(small)
+  local open_key = key('open', redis.sha1hex(FORMAT .. shared.priority .. shared.request .. shared.model))
+  local open, members = get_json(open_key) or {}, {}
+  local gap = now - (open.joined_at or 0)
+  if open.task and call('EXISTS', key('task', open.task)) == 0 then open = {} end
+  for _, new in ipairs(small) do
+    if not (open.task and open.jobs < SHARED.jobs and open.rows + new.rows <= SHARED.rows
+        and open.bytes + new.bytes <= SHARED.bytes) then
+      add_members(open.task, members)
+      local task = new_task(shared, {})
+      task.open = open_key
+      offer(task)
+      open, members = {task = task.id, jobs = 0, rows = 0, bytes = 0}, {}
+    end
+    members[#members + 1] = {new.id, 1, 0, new.rows}
+    open.jobs, open.rows, open.bytes = open.jobs + 1, open.rows + new.rows, open.bytes + new.bytes
+  end
+  add_members(open.task, members)
   open.gap, open.joined_at = gap, now
   call('SET', open_key, encode(open))
 end
+
+-- These ids exist only if this very call is a repeat, so one command can usually say that none does.
+local ids = {}
+for i, new in ipairs(args.jobs) do ids[i] = new.id end
+if call('EXISTS', unpack(keys_of('job', ids))) == 0 then
+  for _, id in ipairs(ids) do loaded[id] = false end
+end
+
+local reply, taken, small = {ids = {}}, {}, {}
+for i, new in ipairs(args.jobs) do
+  local answer = repeated(new) or take_input(new)
+  if new.fields then
+    call('HDEL', key('uploads'), new.id)
+    if answer and answer.id ~= new.id then call('UNLINK', key('input', new.id)) end
+  end
+  if answer and answer.outcome ~= 'stored' then
+    reply.refused = answer
+    break
+  end
+  reply.ids[i] = answer and answer.id or new.id
+  if not answer then
+    make_record(new)
+    taken[#taken + 1] = new
+  end
+end
+
+set_each('input', inputs.ids, inputs.blobs)
+for _, new in ipairs(taken) do
+  local job = loaded[new.id]
+  if not job.state then start_run(job) end
+  if is_small(new) then small[#small + 1] = new else offer(new_task(job, {{job.id, 1, 0, job.rows}}, job)) end
+end
+if #small > 0 then share_tasks(small) end
 -- WAIT only covers a connection's own writes, and a repeated submit has none.
 if args.replicated then call('SET', key('replicated'), now, 'PX', 1000) end
-return encode(answers)
+return encode(reply)

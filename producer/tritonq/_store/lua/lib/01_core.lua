@@ -14,6 +14,12 @@ local function blob(number) return ARGV[number + 2] end
 -- A user's text only ever comes last in a key, so no name can pose as another key.
 local function key(kind, name) return name and prefix .. kind .. ':' .. name or prefix .. kind end
 
+local function keys_of(kind, names)
+  local start, keys = key(kind, ''), {}
+  for i, name in ipairs(names) do keys[i] = start .. name end
+  return keys
+end
+
 local function get_json(name)
   local text = call('GET', name)
   return text and decode(text) or nil

@@ -3,9 +3,14 @@
 -- Every position of a live job is committed, or in exactly one task, or at or past the job's cursor.
 
 local QUARANTINE_AFTER, GIVE_UP_AFTER = 2, 4
+local MOST_WORDS = 4000  -- Lua unpacks no more than 8,000.
 
 local function add_members(id, members)
-  for _, member in ipairs(members) do call('RPUSH', key('members', id), table.concat(member, ' ')) end
+  local texts = {}
+  for i, member in ipairs(members) do texts[i] = string.format('%s %d %d %d', unpack(member)) end
+  for i = 1, #texts, MOST_WORDS do
+    call('RPUSH', key('members', id), unpack(texts, i, math.min(#texts, i + MOST_WORDS - 1)))
+  end
 end
 
 -- What a task still owes: its live members, less their committed rows and the spans in `others`.

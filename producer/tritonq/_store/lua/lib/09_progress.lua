@@ -12,7 +12,7 @@ local function note_task(task, job)
   if #messages > MESSAGES_KEPT then table.remove(messages, 1) end
   if not job.started_at then
     job.started_at = math.max(task.claimed_at, job.queued_at)
-    observe(job.model, 'wait', job.started_at - job.queued_at)
+    observe(job, 'wait', job.started_at - job.queued_at)
   end
   save(job)
 end
@@ -34,8 +34,7 @@ end
 
 local nearly_full
 -- Ends a job whose results would push Redis over the top, and frees what it can.
-local function fail_if_full(job, bytes, rows)
-  if bytes <= 1.1 * rows * job.bytes / job.rows + 256 then return false end
+local function fail_if_full(job)
   if nearly_full == nil then
     local used, ceiling = memory()
     nearly_full = used ~= nil and ceiling > 0 and used > FULL_AT * ceiling
@@ -43,7 +42,7 @@ local function fail_if_full(job, bytes, rows)
   if not nearly_full then return false end
   end_job(job, 'failed', 'store_full', 'Redis has no room for the results: raise its maxmemory, delete ' ..
     'finished jobs or lower their result_ttl, then ' .. (job.freed and 'submit the job again' or 'retry the job'))
-  call('DEL', key('output', job.id))
+  call('DEL', unpack(keys_of('output', job.ids)))
   if job.freed then call('DEL', key('input', job.id)) end
   job.done, job.rows_done, job.rows_failed, job.responses, job.witness = {}, 0, 0, nil, nil
   nearly_full = nil
@@ -59,10 +58,10 @@ local function mark_done(task, job, rows)
   if rows.failed == 0 then job.witness = job.witness or rows.start end
   clock_since(job, 'held', task.claimed_at)
   clock_since(job, 'triton', now - args.busy_ms)
-  grow_backlog(job.model, 0, -size)
-  count(job.model, 'rows', size)
-  if rows.failed > 0 then count(job.model, 'rows_failed', rows.failed) end
-  task.losses, task.owes = 0, task.owes and task.owes - size
+  grow_backlog(job, 0, -size)
+  count(job.model, 'rows', size * #job.ids)
+  if rows.failed > 0 then count(job.model, 'rows_failed', rows.failed * #job.ids) end
+  task.losses, task.owes = 0, task.owes and task.owes - size * #job.ids
   if job.rows_done == job.rows then
     note_task(task, job)
     job.witness = nil

@@ -11,14 +11,15 @@ local function count(model, field, amount)
 end
 
 -- Histogram bucket n holds the durations up to 2^(n/2) ms.
-local function observe(model, name, ms)
-  count(model, string.format('%s:%d', name, math.ceil(2 * math.log(math.max(ms, 1)) / math.log(2) - 1e-9)), 1)
-  count(model, name .. '_ms', ms)
+local function observe(job, name, ms)
+  local bucket = math.ceil(2 * math.log(math.max(ms, 1)) / math.log(2) - 1e-9)
+  count(job.model, string.format('%s:%d', name, bucket), #job.ids)
+  count(job.model, name .. '_ms', ms * #job.ids)
 end
 
-local function grow_backlog(model, jobs, rows)
-  local grown = backlog[model] or {jobs = 0, rows = 0}
-  backlog[model], grown.jobs, grown.rows = grown, grown.jobs + jobs, grown.rows + rows
+local function grow_backlog(job, jobs, rows)
+  local grown = backlog[job.model] or {jobs = 0, rows = 0}
+  backlog[job.model], grown.jobs, grown.rows = grown, grown.jobs + jobs * #job.ids, grown.rows + rows * #job.ids
 end
 
 local function write_figures()
