@@ -112,7 +112,7 @@ class ResultReader(Reader):
         except Outage:
             if self._time_left() <= 0:
                 raise
-            collector.latest = None  # Nothing was merged, so the next read starts at the same place.
+            collector.latest = None  # The next read starts after the last piece that was merged.
         except TritonqError as error:
             if collector.cursor and isinstance(error, JobFailed) and found and not found.record.get("error"):
                 collector.start_over(error)
@@ -150,6 +150,7 @@ class _Collector:
                 self._merger = Merger(snapshot.record["rows"])
             for item in items:
                 self._merger.add(*item)
+                self.cursor = item[1]
             self.cursor = snapshot.items[-1][1]
         self.latest = snapshot
 

@@ -32,7 +32,8 @@ class Submission:
         self._shared = shared_fields(model, options) | present(owner=owner, trace=current_trace())
         self._labels = sequence_labels(options)
         self._options = options
-        self._jobs: list[tuple[Record, Upload]] = []
+        self._jobs: list[tuple[Record, Upload | list[Any]]] = []
+        """Each with its input, which for a small job is the buffers of its only block."""
 
     def add(self, inputs: object) -> None:
         self._add(inputs, self._options.get("idempotency_key"), self._options.get("metadata"))
@@ -58,15 +59,14 @@ class Submission:
         blobs: list[bytes] = []
         size = 0
         for job, upload in self._jobs:
-            small = upload.bytes <= blocks.LUA_BYTES and job["blocks"] == 1 and self._labels is None
-            if batch and (not small or len(batch) == _BATCH_JOBS or size > _BATCH_BYTES):
+            if batch and (isinstance(upload, Upload) or len(batch) == _BATCH_JOBS or size > _BATCH_BYTES):
                 yield from store.submit(self._shared, batch, blobs)
                 batch, blobs, size = [], [], 0
-            if small:
-                blobs.extend(map(b"".join, upload.blocks()))
+            if isinstance(upload, list):
+                blobs.append(b"".join(upload))
                 job["blob"] = len(blobs)
                 batch.append(job)
-                size += upload.bytes + len(job.get("metadata", ""))
+                size += job["bytes"] + len(job.get("metadata", ""))
             elif earlier := self._upload(store, job, upload):
                 yield earlier
             else:
@@ -96,7 +96,8 @@ class Submission:
             scoped = to_json([self._shared.get("owner"), text("idempotency_key", key)])
             job["idempotency"] = hashlib.sha256(scoped.encode()).hexdigest()
             job["fingerprint"] = self._fingerprint(upload)
-        self._jobs.append((job, upload))
+        small = upload.bytes <= blocks.LUA_BYTES and job["blocks"] == 1 and self._labels is None
+        self._jobs.append((job, upload.only_block() if small else upload))
 
     def _fingerprint(self, upload: Upload) -> str:
         digest = hashlib.sha256(to_json([self._shared["model"], self._shared["request"]]).encode())

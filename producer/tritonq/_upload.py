@@ -56,11 +56,12 @@ class Upload:
         stops = [stop for _, _, stop in self._sequences]
         return stops[:: -(len(stops) // _MOST_CUTS + 1)][::-1]
 
+    def only_block(self) -> list[Any]:
+        """As `blocks`, and quicker, for an input of one block and no sequences."""
+        return Block(self._columns).buffers()
+
     def blocks(self) -> Iterator[list[Any]]:
         """Each as the buffers that make it."""
-        if len(self.starts) == 2 and not self._sequences:
-            yield Block(self._columns).buffers()
-            return
         for start, stop in pairwise(self.starts):
             rows = None if self._order is None else self._order[start:stop]
             tensors = {name: _take(column, start, stop, rows) for name, column in self._columns.items()}

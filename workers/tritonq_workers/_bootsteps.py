@@ -19,6 +19,7 @@ from tritonq_workers._doctor import roll
 from tritonq_workers._loop import Loop
 from tritonq_workers._notices import delivery_loops
 from tritonq_workers._presence import PRESENCE_SECONDS, Presence
+from tritonq_workers._process import take_turns_on_cores
 
 _log = logging.getLogger(__name__)
 _POOLS = {"celery.concurrency.thread": "threads", "celery.concurrency.prefork": "prefork"}
@@ -50,6 +51,7 @@ class Background(bootsteps.StartStopStep):  # type: ignore[misc]
                 f"tritonq: the {module.rpartition('.')[2]} pool is not supported, since leases are "
                 "renewed and gRPC answers on real threads: use --pool threads or --pool prefork"
             )
+        take_turns_on_cores()
         self._in_process = _POOLS[module] == "threads"
         if self._in_process:
             worker.pool_cls = _ThreadPool

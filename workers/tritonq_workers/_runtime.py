@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
-import gc
-import platform
 from collections.abc import Callable
 
-from tritonq._settings import MIB, Settings
+from tritonq._settings import Settings
 from tritonq._store.connection import Connection
 from tritonq_workers._loop import Loop
+from tritonq_workers._process import collect_less_garbage, keep_freed_memory
 from tritonq_workers._publisher import SURVEY_SECONDS, Publisher
 from tritonq_workers._run.heartbeat import BEAT_SECONDS, Heartbeat
 from tritonq_workers._triton.fleet import Fleets
@@ -28,8 +26,8 @@ class Runtime:
         )
 
     def start(self) -> Runtime:
-        _keep_freed_memory()
-        gc.freeze()  # Spares each full collection a walk through Celery and gRPC.
+        keep_freed_memory()
+        collect_less_garbage()
         self._publishing.step()
         self._publishing.start()
         self._beating.start()
@@ -38,13 +36,3 @@ class Runtime:
     def stop(self) -> None:
         self._publishing.stop()
         self._beating.stop()
-
-
-def _keep_freed_memory() -> None:
-    """glibc would give each block's buffer back to the kernel, and fault the next one in page by page."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
-        libc = ctypes.CDLL(None)
-        libc.mallopt(mmap_threshold, 8 * MIB)
-        libc.mallopt(trim_threshold, 16 * MIB)
-        libc.mallopt(most_arenas, 2)  # Or each thread would keep that much.

@@ -45,9 +45,8 @@ def place_piece(redis: Connection, job_id: str, start: int, data: bytes) -> Comm
     return ("HSETNX", redis.key("output", job_id), f"piece:{start}", [memoryview(data)])
 
 
-def read_output(redis: Connection, job_id: str, kind: str, cursors: Sequence[int]) -> list[bytes | None]:
-    fields = [f"{kind}:{cursor}" for cursor in cursors]
-    data: list[bytes | None] = redis.execute("HMGET", redis.key("output", job_id), *fields)
+def read_output(redis: Connection, job_id: str, field: str) -> bytes | None:
+    data: bytes | None = redis.execute("HGET", redis.key("output", job_id), field)
     return data
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import queue
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import hiredis
@@ -69,6 +69,11 @@ class Connection:
 
     def key(self, kind: str, name: str | None = None) -> str:
         return self.prefix + kind if name is None else f"{self.prefix}{kind}:{name}"
+
+    def keys(self, kinds: Sequence[str], names: Iterable[str]) -> list[str]:
+        """For each name in turn, its key of each kind."""
+        starts = [self.key(kind, "") for kind in kinds]
+        return [start + name for name in names for start in starts]
 
     def execute(self, *command: str | bytes | int) -> Any:
         return self.pipeline([command])[0]

@@ -111,8 +111,7 @@ class JobStore:
         if all(job_id in enclosed for job_id in ids):
             found = [text for job_id in ids for text in enclosed[job_id]]
         else:
-            kinds = self.redis.key("job", ""), self.redis.key("result", "")
-            keys = [kind + job_id for job_id in ids for kind in kinds]
+            keys = self.redis.keys(("job", "result"), ids)
             (found,) = self.redis.pipeline([("MGET", *keys)], patience=patience)
         now = int(time.time() * 1000)
         return [
@@ -120,14 +119,16 @@ class JobStore:
             for record, result in zip(parse_records(found[::2]), found[1::2], strict=True)
         ]
 
-    def complete(self, snapshot: Snapshot) -> list[tuple[int, int, bytes | None]]:
-        """A snapshot's items, with the data that was too large to come along. None is lost data."""
+    def complete(self, snapshot: Snapshot) -> Iterator[tuple[int, int, bytes | None]]:
+        """A snapshot's items, with the data that was too large to come along. None is lost data.
+
+        That is fetched an item at a time, so each can use the memory that the last one had.
+        """
         kind = "response" if "responses" in snapshot.record else "piece"
-        large = [before for before, _, data in snapshot.items if data == 1]
-        fetched = iter(blocks.read_output(self.redis, snapshot.record["id"], kind, large) if large else ())
-        return [
-            (before, after, next(fetched) if data == 1 else data) for before, after, data in snapshot.items
-        ]
+        for before, after, data in snapshot.items:
+            if data == 1:
+                data = blocks.read_output(self.redis, snapshot.record["id"], f"{kind}:{before}")
+            yield before, after, data
 
     def newest(
         self, *, states: Sequence[str], model: str | None, owner: str | None, before: str | None, limit: int

@@ -97,7 +97,7 @@ class Lease:
             answer, *found = _CLAIM(self._redis, **self._args(message=message, lease_ms=self._ms))
             claim = orjson.loads(answer)
             if "filling" not in claim:
-                return claim, _owed(*found) if found else []
+                return claim, self._owed(*found) if found else []
             time.sleep(_FILLING_SECONDS)
 
     def renew(self, permits: int, jobs: Sequence[str], run: int) -> list[str]:
@@ -152,6 +152,21 @@ class Lease:
         """Counts as a lost worker, without the wait for the lease to run out."""
         _FINISH(self._redis, **self._args(broke=cause))
 
+    def _owed(self, members: list[bytes], stored: list[bytes | None] | None) -> list[Owed]:
+        spans = [member.decode().split() for member in members]
+        if stored is None:
+            keys = self._redis.keys(("job", "input"), {span[0]: None for span in spans})
+            stored = self._redis.execute("MGET", *keys) if keys else []
+        jobs = {
+            record["id"]: Owed(record, [], block)
+            for record, block in zip(parse_records(stored[::2]), stored[1::2], strict=True)
+            if record and record["format"] <= FORMAT and "finished_at" not in record
+        }
+        for job_id, run, start, stop in spans:
+            if (job := jobs.get(job_id)) and job.record["run"] == int(run):
+                job.spans.extend(_gaps(job.record["done"], int(start), int(stop)))
+        return [job for job in jobs.values() if job.spans]
+
     def _args(self, **more: Any) -> dict[str, Any]:
         return {"task": self.task, "token": self.token, "pin": self.pin and self.pin._asdict(), **more}
 
@@ -160,19 +175,6 @@ def sweep(redis: Connection) -> tuple[int, int]:
     """Does whatever is due. Returns how many tasks were rescued, and how many messages sent again."""
     rescued, resent = _SWEEP(redis, (), 0)
     return rescued, resent
-
-
-def _owed(members: list[bytes], records: list[bytes | None], inputs: list[bytes | None]) -> list[Owed]:
-    jobs = {
-        record["id"]: Owed(record, [], block)
-        for record, block in zip(parse_records(records), inputs, strict=True)
-        if record and record["format"] <= FORMAT and "finished_at" not in record
-    }
-    for member in members:
-        job_id, run, start, stop = member.decode().split()
-        if (job := jobs.get(job_id)) and job.record["run"] == int(run):
-            job.spans.extend(_gaps(job.record["done"], int(start), int(stop)))
-    return [job for job in jobs.values() if job.spans]
 
 
 def _gaps(done: Sequence[Sequence[int]], start: int, stop: int) -> Iterator[tuple[int, int]]:

@@ -95,13 +95,13 @@ class Kind(Enum):
 @dataclass(slots=True)
 class Chunk:
     kind: Kind
-    segments: list[Segment] = field(default_factory=list)
+    segments: Sequence[Segment]
     label: Label | None = None
     """A sequence's own correlation id, if it is to keep it."""
+    size: int = field(init=False)
 
-    @property
-    def size(self) -> int:
-        return sum(segment.size for segment in self.segments)
+    def __post_init__(self) -> None:
+        self.size = sum([segment.stop - segment.start for segment in self.segments])
 
     @property
     def members(self) -> list[Member]:
@@ -118,6 +118,8 @@ class Chunk:
     def still_wanted(self) -> Chunk | None:
         """Without the rows of jobs that have ended, and None if that leaves nothing."""
         wanted = [segment for segment in self.segments if segment.job.wanted]
+        if len(wanted) == len(self.segments):
+            return self
         return Chunk(self.kind, wanted, self.label) if wanted else None
 
     def halves(self) -> list[Chunk]:
@@ -128,40 +130,43 @@ class Chunk:
             yield from (segment.cut(offset, offset + 1) for offset in range(segment.size))
 
 
+@dataclass(slots=True)
+class _Filling:
+    """A chunk in the making."""
+
+    segments: list[Segment]
+    rows: int = 0
+    size: int = 0
+
+
 def pack_rows(segments: Iterable[Segment], most_rows: int, most_bytes: float = np.inf) -> Iterator[Chunk]:
     """Fills a chunk for each set of shapes. A row over the byte limit goes alone."""
-    filling: dict[object, tuple[Chunk, int, int]] = {}
+    filling: dict[object, _Filling] = {}
     for segment in segments:
         shapes = tuple([(name, array.shape[1:]) for name, array in segment.tensors.items()])
-        while True:
-            chunk, rows, size = filling.pop(shapes) if shapes in filling else (Chunk(Kind.ROWS), 0, 0)
-            taken, taken_bytes = _fitting(segment, most_rows - rows, most_bytes - size)
-            taken = taken or int(rows == 0)
-            if taken:
-                chunk.segments.append(segment.cut(0, taken))
-            if taken < segment.size or rows + taken == most_rows or taken_bytes < 0:
-                yield chunk
+        at, end = 0, segment.size
+        while at < end:
+            chunk = filling.pop(shapes, None) or _Filling([])
+            part = segment.cut(at, min(end, at + most_rows - chunk.rows))
+            rows, size = part.size, sum(map(size_of, part.tensors.values()))
+            if is_full := chunk.size + size > most_bytes:
+                rows = _rows_within(part, most_bytes - chunk.size) or int(not chunk.rows)
+                part = part.cut(0, rows)
+            if rows:
+                chunk.segments.append(part)
+            chunk.rows, chunk.size, at = chunk.rows + rows, chunk.size + size, at + rows
+            if is_full or chunk.rows == most_rows:
+                yield Chunk(Kind.ROWS, chunk.segments)
             else:
-                filling[shapes] = (chunk, rows + taken, size + taken_bytes)
-            if taken == segment.size:
-                break
-            segment = segment.cut(taken, segment.size)
+                filling[shapes] = chunk
         # Where shapes hardly repeat, no chunk ever fills, and the whole job would pile up here.
         while len(filling) > 1 and (
-            len(filling) > _MOST_SHAPES or sum(size for _, _, size in filling.values()) > most_bytes
+            len(filling) > _MOST_SHAPES or sum(chunk.size for chunk in filling.values()) > most_bytes
         ):
-            yield filling.pop(next(iter(filling)))[0]
-    yield from (chunk for chunk, _, _ in filling.values())
+            yield Chunk(Kind.ROWS, filling.pop(next(iter(filling))).segments)
+    yield from (Chunk(Kind.ROWS, chunk.segments) for chunk in filling.values())
 
 
-def _fitting(segment: Segment, room_rows: int, room_bytes: float) -> tuple[int, int]:
-    """How many of the first rows fit, and their bytes, or -1 if not even one does."""
-    rows = min(segment.size, room_rows)
-    tensors = (
-        segment.tensors.values() if rows == segment.size else [a[:rows] for a in segment.tensors.values()]
-    )
-    if (size := sum(map(size_of, tensors))) <= room_bytes:
-        return rows, size
-    ends = np.cumsum(np.sum([row_sizes(array) for array in tensors], axis=0))
-    rows = int(np.searchsorted(ends, room_bytes, side="right"))
-    return rows, int(ends[rows - 1]) if rows else -1
+def _rows_within(segment: Segment, room_bytes: float) -> int:
+    ends = np.cumsum(np.sum([row_sizes(array) for array in segment.tensors.values()], axis=0))
+    return int(np.searchsorted(ends, room_bytes, side="right"))

@@ -19,8 +19,8 @@ class TensorSpec:
     optional: bool = False
 
     def fits(self, shape: tuple[int, ...]) -> bool:
-        return len(shape) == len(self.dims) and all(
-            d in (-1, n) for d, n in zip(self.dims, shape, strict=True)
+        return shape == self.dims or (
+            len(shape) == len(self.dims) and all(d in (-1, n) for d, n in zip(self.dims, shape, strict=True))
         )
 
     def __str__(self) -> str:

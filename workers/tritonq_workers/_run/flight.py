@@ -6,9 +6,9 @@ import contextlib
 import queue
 import time
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from tritonq._store.tasks import LeaseLost
 from tritonq_workers._plan.chunks import Chunk, Kind
@@ -27,8 +27,7 @@ class Leaving(Exception):
     """The worker is shutting down."""
 
 
-@dataclass(frozen=True)
-class Landing:
+class Landing(NamedTuple):
     call: Call
     failure: Failure | None
 
@@ -111,13 +110,15 @@ class Flight:
 
     def _next_event(self, until: float) -> Any:
         """A call that ended, a response, or None when it is time to look around."""
-        inbox, due = self._route.inbox, self._ledger.seconds_until_due()
-        if due == 0 and (inbox.empty() or self._ledger.overdue):
+        inbox = self._route.inbox
+        if self._ledger.overdue:
             self._ledger.commit()
-            due = None
-        wait = min(_LOOK_SECONDS if due is None else due, until - time.monotonic())
+        if not inbox.empty():
+            return inbox.get()
+        if (due := self._ledger.seconds_until_due()) == 0:
+            self._ledger.commit()
         with contextlib.suppress(queue.Empty):
-            return inbox.get(timeout=max(0, wait))
+            return inbox.get(timeout=max(0, min(due or _LOOK_SECONDS, until - time.monotonic())))
         return None
 
     def _take(self, call: Call) -> Failure | None:

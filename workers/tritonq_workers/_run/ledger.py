@@ -48,7 +48,7 @@ class Ledger:
     @property
     def overdue(self) -> bool:
         """Whether it should commit even though more answers are at hand."""
-        return self._bytes > _HOLD_BYTES or time.monotonic() - self._held_since >= _HOLD_SECONDS
+        return self._bytes > _HOLD_BYTES or 0 < self._held_since <= time.monotonic() - _HOLD_SECONDS
 
     def add(self, call: Call, answers: Answers) -> None:
         for segment, outputs in answers:

@@ -39,7 +39,7 @@ class Call:
         self.route, self.replica, self.chunk = route, replica, chunk
         self.sent_at = self.heard_at = time.monotonic()
         self._timeout = timeout
-        self._time_left = max(segment.job.deadline for segment in chunk.segments) - self.sent_at
+        self._time_left = max([segment.job.deadline for segment in chunk.segments]) - self.sent_at
         self._time_left += YOUNG_SECONDS
         self._headers = replica.headers() + route.headers
         self._rpc: Any = None
@@ -88,9 +88,10 @@ class UnaryCall(Call):
             return Failure(Cause.MALFORMED, str(error))
 
     def _by_segment(self, outputs: dict[str, Array]) -> Answers:
-        if self.chunk.kind is Kind.WHOLE:
+        if self.chunk.kind is not Kind.WHOLE:
+            check_rows(outputs, self.chunk.size)
+        if len(self.chunk.segments) == 1:
             return [(self.chunk.segments[0], outputs)]
-        check_rows(outputs, self.chunk.size)
         answers, start = [], 0
         for segment in self.chunk.segments:
             stop = start + segment.size

@@ -2,8 +2,8 @@
 -- Precondition: the message is the task's newest, and the model's gate has room.
 -- Arguments: task, message, token, lease_ms.
 -- Returns {JSON}, with `refused` (why) or `filling` (ask again in a moment). Or else {the claim as JSON,
---   the members, each job's record, each job's input if it is small}. The worker parses the
---   records and leaves out the jobs that have ended, since Redis's one thread is the scarcer.
+--   the members, and for a lone one its job's record and small input}. The worker reads those of several
+--   by itself, and leaves out the jobs that have ended, since Lua's time is the scarcer.
 
 local STREAM_GAP, FILL_FOR = 1, 16
 
@@ -21,10 +21,9 @@ if open and math.max(open.gap, now - open.joined_at) <= STREAM_GAP and now - tas
   return {encode({filling = true})}
 end
 
-local members, ids, listed, rows = call('LRANGE', key('members', task.id), 0, -1), {}, {}, 0
+local members, rows = call('LRANGE', key('members', task.id), 0, -1), 0
 for _, member in ipairs(members) do
-  local id, start, stop = member:match('(%S+) %d+ (%d+) (%d+)')
-  if not listed[id] then ids[#ids + 1], listed[id] = id, true end
+  local start, stop = member:match(' %d+ (%d+) (%d+)')
   rows = rows + stop - start
 end
 
@@ -59,10 +58,10 @@ if not again then
   wake(task.model)
 end
 
-local function strings(kind) return #ids > 0 and call('MGET', unpack(keys_of(kind, ids))) or {} end
 local claim = {
   model = task.model, request = task.request, permits = task.permits, limit = limits(task.model),
   bulk = task.job ~= nil, alone = task.alone or false, strikes = task.strikes, now_ms = now,
   waiting_for = task.waiting_for or '', waited_ms = now - (task.waiting_since or now),
 }
-return {encode(claim), members, strings('job'), strings('input')}
+local lone = #members == 1 and members[1]:match('%S+')
+return {encode(claim), members, lone and call('MGET', key('job', lone), key('input', lone))}
