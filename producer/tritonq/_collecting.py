@@ -60,6 +60,9 @@ class ResultReader(Reader):
         due, unfinished, closely = collectors, collectors, self._time_left() <= 0
         reread_at = time.monotonic() + REREAD_SECONDS
         with Watch(self._events, ids) as watch:
+            if (fresh := min(self._events.seconds_fresh(ids), self._time_left())) > 0:
+                yield Pause(watch, fresh)
+                watch.take_news()
             while True:
                 if not closely:
                     due = yield from self._glance_at(watch, due)

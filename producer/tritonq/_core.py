@@ -55,7 +55,7 @@ class Core:
 
     def submit(self, model: str, inputs: object, options: Mapping[str, Any]) -> str:
         submission = Submission(self.settings, model, options, self._owner)
-        submission.add(inputs)
+        self._events.get().expect(submission.add(inputs))
         (job_id,) = submission.store(self.store)
         return job_id
 

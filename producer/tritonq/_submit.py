@@ -35,8 +35,9 @@ class Submission:
         self._jobs: list[tuple[Record, Upload | list[Any]]] = []
         """Each with its input, which for a small job is the buffers of its only block."""
 
-    def add(self, inputs: object) -> None:
-        self._add(inputs, self._options.get("idempotency_key"), self._options.get("metadata"))
+    def add(self, inputs: object) -> str:
+        """Returns the job's id, unless it turns out to repeat an earlier one."""
+        return self._add(inputs, self._options.get("idempotency_key"), self._options.get("metadata"))
 
     def add_many(self, list_of_inputs: object) -> None:
         if not isinstance(list_of_inputs, list | tuple):
@@ -82,9 +83,10 @@ class Submission:
             raise InvalidInput(f"{name} needs one item a job, but has {len(given):,} for {jobs:,} jobs")
         return given
 
-    def _add(self, inputs: object, key: object, metadata: object) -> None:
+    def _add(self, inputs: object, key: object, metadata: object) -> str:
         upload = Upload(to_columns(inputs), self._settings, self._labels)
-        job: Record = {"id": _new_id(), "rows": upload.rows, "bytes": upload.bytes}
+        job_id = _new_id()
+        job: Record = {"id": job_id, "rows": upload.rows, "bytes": upload.bytes}
         job["blocks"] = len(upload.starts) - 1
         if upload.lengths:
             job["lengths"] = upload.lengths
@@ -98,6 +100,7 @@ class Submission:
             job["fingerprint"] = self._fingerprint(upload)
         small = upload.bytes <= blocks.LUA_BYTES and job["blocks"] == 1 and self._labels is None
         self._jobs.append((job, upload.only_block() if small else upload))
+        return job_id
 
     def _fingerprint(self, upload: Upload) -> str:
         digest = hashlib.sha256(to_json([self._shared["model"], self._shared["request"]]).encode())

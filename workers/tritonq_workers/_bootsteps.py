@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -24,6 +25,7 @@ from tritonq_workers._process import take_turns_on_cores
 _log = logging.getLogger(__name__)
 _POOLS = {"celery.concurrency.thread": "threads", "celery.concurrency.prefork": "prefork"}
 _SWEEP_SECONDS = 0.05
+_HEAD_START_SECONDS = 0.001
 
 
 class _ThreadPool(thread.TaskPool):  # type: ignore[misc]
@@ -32,9 +34,17 @@ class _ThreadPool(thread.TaskPool):  # type: ignore[misc]
     def on_start(self) -> None:
         self._hub = get_event_loop()  # After a reconnection Celery goes on with this one, but unlists it.
 
-    def on_apply(self, *args: Any, **options: Any) -> Any:
-        result = super().on_apply(*args, **options)
+    def on_apply(self, *args: Any, accept_callback: Callable[..., None], **options: Any) -> Any:
+        begun = threading.Event()
+
+        def accept(*when: Any) -> None:
+            accept_callback(*when)
+            begun.set()
+
+        result = super().on_apply(*args, accept_callback=accept, **options)
         result.f.add_done_callback(lambda _: self._hub.call_soon(lambda: None))
+        # The task goes first. The loop then asks for the next message while the task waits for its claim.
+        begun.wait(_HEAD_START_SECONDS)
         return result
 
 

@@ -7,7 +7,7 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from redis.exceptions import RedisError
 
@@ -15,6 +15,7 @@ from tritonq._store.connection import Connection
 
 _IDLE_SECONDS = 10.0
 _SILENCE_SECONDS = 5.0
+_FRESH_SECONDS = 0.02
 
 
 class Watch:
@@ -78,6 +79,16 @@ class Events:
         self._watches: dict[str, list[Watch]] = {}
         self._listening = False
         self._needed_until = 0.0
+        self._fresh = "", 0.0
+
+    def expect(self, job_id: str) -> None:
+        """Notes a job that is about to be submitted. Until there is news, a read would find nothing."""
+        self._fresh = job_id, time.monotonic() + _FRESH_SECONDS
+
+    def seconds_fresh(self, ids: Sequence[str]) -> float:
+        """How long to wait for news of these jobs before the first read."""
+        fresh, until = self._fresh
+        return max(0, until - time.monotonic()) if ids == [fresh] else 0
 
     def add(self, watch: Watch) -> None:
         with self._lock:
@@ -134,7 +145,9 @@ class Events:
         finally:
             link.disconnect()
 
-    def _tell(self, ids: Iterable[str], enclosed: list[bytes] | None = None) -> None:
+    def _tell(self, ids: Sequence[str], enclosed: list[bytes] | None = None) -> None:
+        if self._fresh[0] in ids:
+            self._fresh = "", 0.0
         news: dict[Watch, list[str]] = {}
         for job_id in ids:
             for watch in self._watches.get(job_id, ()):
