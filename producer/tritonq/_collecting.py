@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import time
 from collections.abc import Generator, Iterator, Sequence
 
 from tritonq._errors import JobFailed, TritonqError
-from tritonq._merge import Merger
+from tritonq._format import Piece, Unreadable
+from tritonq._merge import Merger, result_of
 from tritonq._reading import REREAD_SECONDS, Item, Reader, has_more, read_to_end, until_reread, visible
 from tritonq._results import Result
 from tritonq._status import error_of, model_version
@@ -34,9 +36,19 @@ class ResultReader(Reader):
         distinct = list(dict.fromkeys(ids))
         for start in range(0, len(distinct), _JOBS_A_READ):
             some = distinct[start : start + _JOBS_A_READ]
-            for collector in (yield from self._collect(some, stop_at_error=not keep_errors)):
-                outcomes[collector.job_id] = collector.error or collector.result()
+            outcomes.update(self._ready(some))
+            if others := [job_id for job_id in some if job_id not in outcomes]:
+                for collector in (yield from self._collect(others, stop_at_error=not keep_errors)):
+                    outcomes[collector.job_id] = collector.error or collector.result()
         yield [outcomes[job_id] for job_id in ids]
+
+    def _ready(self, ids: Sequence[str]) -> Iterator[tuple[str, Result]]:
+        """The small results that are there already. Any trouble is left for `_collect` to meet again."""
+        with contextlib.suppress(Outage, Unreadable):
+            for job_id, found in zip(ids, self._store.glance(ids, {}, patience=0), strict=True):
+                if found and found.items and self._owner in (None, found.record.get("owner")):
+                    record, piece = found.record, Piece.decode(found.items[0][2])
+                    yield job_id, result_of(piece, record["rows"], model_version(record))
 
     def _collect_committed(self, job_id: str) -> Generator[Pause, None, _Collector]:
         """Whatever is committed when the job ends or the wait runs out."""

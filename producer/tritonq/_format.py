@@ -43,6 +43,10 @@ class Block:
         """The stored form, in parts that may be views of the tensors."""
         return _encode([self.tensors], self.rows, {"sequences": self.sequences} if self.sequences else {})
 
+    def layout(self) -> Layout | None:
+        """That of its stored form, if it holds plain numbers and nothing else."""
+        return None if self.sequences or self.rows is not None else _layout_of([self.tensors])
+
     @classmethod
     def decode(cls, data: bytes) -> Block:
         return _decode(cls, data)

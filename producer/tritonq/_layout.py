@@ -33,6 +33,11 @@ class Layout:
             self._places.append((frame, self.size, form))
             self.size += len(frame) + byte_count(form)
 
+    def renamed(self, names: Mapping[str, str]) -> Layout:
+        """Reads the same messages, and calls their tensors otherwise."""
+        forms = [(names[name], dtype, shape) for _, _, (name, dtype, shape) in self._places]
+        return Layout(forms, [frame for frame, _, _ in self._places])
+
     def write(self, parts: Sequence[Mapping[str, Any]]) -> list[Any]:
         """The buffers that make the message, with each tensor's parts joined along axis 0."""
         buffers: list[Any] = []

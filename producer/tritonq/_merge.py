@@ -138,3 +138,14 @@ class Merger:
             responses=responses,
             model_version=model_version,
         )
+
+
+def result_of(piece: Piece, rows: int, model_version: str | None) -> Result:
+    """The result of a job whose output is this one piece."""
+    if piece.errors or piece.rows is not None:
+        merger = Merger(rows)
+        merger.add(0, rows, piece, 1)
+        return merger.result(model_version)
+    outputs = {name: array.copy() for name, array in piece.tensors.items()}
+    valid = np.ones(rows, bool)
+    return Result(_outputs=outputs, valid=valid, errors={}, responses=None, model_version=model_version)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import secrets
+import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -32,8 +32,7 @@ class Submission:
         self._shared = shared_fields(model, options) | present(owner=owner, trace=current_trace())
         self._labels = sequence_labels(options)
         self._options = options
-        self._jobs: list[tuple[Record, Upload | list[Any]]] = []
-        """Each with its input, which for a small job is the buffers of its only block."""
+        self._jobs: list[tuple[Record, Upload]] = []
 
     def add(self, inputs: object) -> str:
         """Returns the job's id, unless it turns out to repeat an earlier one."""
@@ -60,14 +59,15 @@ class Submission:
         blobs: list[bytes] = []
         size = 0
         for job, upload in self._jobs:
-            if batch and (isinstance(upload, Upload) or len(batch) == _BATCH_JOBS or size > _BATCH_BYTES):
+            small = upload.bytes <= blocks.LUA_BYTES and job["blocks"] == 1 and self._labels is None
+            if batch and (not small or len(batch) == _BATCH_JOBS or size > _BATCH_BYTES):
                 yield from store.submit(self._shared, batch, blobs)
                 batch, blobs, size = [], [], 0
-            if isinstance(upload, list):
-                blobs.append(b"".join(upload))
+            if small:
+                blobs.append(upload.only_block())
                 job["blob"] = len(blobs)
                 batch.append(job)
-                size += job["bytes"] + len(job.get("metadata", ""))
+                size += upload.bytes + len(job.get("metadata", ""))
             elif earlier := self._upload(store, job, upload):
                 yield earlier
             else:
@@ -98,8 +98,7 @@ class Submission:
             scoped = to_json([self._shared.get("owner"), text("idempotency_key", key)])
             job["idempotency"] = hashlib.sha256(scoped.encode()).hexdigest()
             job["fingerprint"] = self._fingerprint(upload)
-        small = upload.bytes <= blocks.LUA_BYTES and job["blocks"] == 1 and self._labels is None
-        self._jobs.append((job, upload.only_block() if small else upload))
+        self._jobs.append((job, upload))
         return job_id
 
     def _fingerprint(self, upload: Upload) -> str:
@@ -127,4 +126,4 @@ class Submission:
 
 def _new_id() -> str:
     """32 hex digits: the time in microseconds, so that ids sort by age, and then 72 random bits."""
-    return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+    return f"{time.time_ns() // 1000:014x}{os.urandom(9).hex()}"

@@ -26,9 +26,9 @@ class Upload:
         self, columns: dict[str, Column], settings: Settings, labels: Sequence[Label] | None = None
     ) -> None:
         self._columns = columns
-        lengths = {name: len(column) for name, column in columns.items()}
-        self.rows = max(lengths.values())
-        self.lengths = lengths if min(lengths.values()) < self.rows else None
+        self.rows = max(map(len, columns.values()))
+        uneven = min(map(len, columns.values())) < self.rows
+        self.lengths = {name: len(column) for name, column in columns.items()} if uneven else None
         """Each input's rows, if they differ. Only a model that takes its input whole accepts that."""
         if self.rows == 0:
             raise InvalidInput("the job has zero rows: a model needs at least one")
@@ -39,9 +39,9 @@ class Upload:
         self._sequences: list[tuple[Label, int, int]] = []
         if labels is not None:
             self._gather_sequences(labels)
-        dense = [c for c in columns.values() if isinstance(c, np.ndarray) and not c.dtype.hasobject]
+        dense = [c.nbytes for c in columns.values() if isinstance(c, np.ndarray) and not c.dtype.hasobject]
         if len(dense) == len(columns) and not self.lengths and labels is None:
-            self.bytes = sum(column.nbytes for column in dense)
+            self.bytes = sum(dense)
             _check("bytes", self.bytes, settings.max_job_bytes, "max_job_bytes")
             self.starts = self._even_starts(self.bytes // self.rows)
         else:
@@ -56,9 +56,9 @@ class Upload:
         stops = [stop for _, _, stop in self._sequences]
         return stops[:: -(len(stops) // _MOST_CUTS + 1)][::-1]
 
-    def only_block(self) -> list[Any]:
-        """As `blocks`, and quicker, for an input of one block and no sequences."""
-        return Block(self._columns).buffers()
+    def only_block(self) -> bytes:
+        """For an input of one block, with no sequences."""
+        return b"".join(Block(self._columns).buffers())
 
     def blocks(self) -> Iterator[list[Any]]:
         """Each as the buffers that make it."""

@@ -172,8 +172,16 @@ def check_format(record: Record) -> None:
 
 
 def parse_records(texts: Sequence[bytes | None]) -> list[Record | None]:
-    records: list[Record | None] = orjson.loads(b"[%b]" % b",".join(text or b"null" for text in texts))
-    return records
+    """Jobs that are alike have the same second line, which is parsed once. So change no nested value."""
+    parsed: dict[bytes, Record] = {}
+
+    def parse(text: bytes) -> Record:
+        own, _, rest = text.rpartition(b",\n")
+        if rest not in parsed:
+            parsed[rest] = orjson.loads(b"{" + rest if own else rest)
+        return parsed[rest] | orjson.loads(own + b"}") if own else parsed[rest]
+
+    return [parse(text) if text else None for text in texts]
 
 
 def _at_a_glance(record: Record | None, result: bytes | None, now: int) -> Snapshot | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import secrets
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ _CLAIM, _RENEW, _FINISH, _SWEEP = Script("claim"), Script("renew"), Script("fini
 _COMMIT, _APPEND, _FAIL = Script("commit"), Script("append"), Script("fail")
 _SHARE, _TAKE_TURNS = Script("share"), Script("take_turns")
 _FILLING_SECONDS = 0.004
+_ROWS = ("run", "start", "stop", "failed", "grows")
 
 
 class Member(NamedTuple):
@@ -190,26 +192,28 @@ def _describe(
     finished: Sequence[Finished], inline_up_to: float = float("inf")
 ) -> tuple[dict[str, list[dict[str, Any]]], list[bytes]]:
     """The `results` and `pieces` of `commit.lua`, and their blobs."""
-    results: dict[object, dict[str, Any]] = {}
+    alike: dict[tuple[Any, ...], dict[str, int]] = defaultdict(dict)
     pieces, blobs = [], []
     for each in finished:
         job, run, start, stop = each.member
-        rows: dict[str, Any] = {
-            "run": run,
-            "start": start,
-            "stop": stop,
-            "failed": each.failed,
-            "grows": each.grows,
-        }
-        inline = len(each.data) <= inline_up_to
-        if inline:
+        rows = run, start, stop, each.failed, each.grows
+        if inline := len(each.data) <= inline_up_to:
             blobs.append(each.data)
         if each.complete and len(each.data) <= blocks.LUA_BYTES and not each.response:
-            results.setdefault(tuple(rows.values()), rows).setdefault("jobs", {})[job] = len(blobs)
+            alike[rows][job] = len(blobs)
         else:
-            rows |= {"job": job, "blocks": each.blocks, "blob": inline and len(blobs)}
-            pieces.append({**rows, **(each.response or {})})
-    return {"results": list(results.values()), "pieces": pieces}, blobs
+            piece = {
+                "job": job,
+                "blocks": each.blocks,
+                "blob": inline and len(blobs),
+                **(each.response or {}),
+            }
+            pieces.append(dict(zip(_ROWS, rows, strict=True), **piece))
+    results = [
+        dict(zip(_ROWS, rows, strict=True), jobs=[*jobs], blobs=[*jobs.values()])
+        for rows, jobs in alike.items()
+    ]
+    return {"results": results, "pieces": pieces}, blobs
 
 
 def _ended(reply: list[bytes] | None) -> list[str]:

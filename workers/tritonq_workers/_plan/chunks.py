@@ -38,7 +38,8 @@ class Job:
     sequences: int = 0
     witness: int | None = None
     trace: dict[str, str] | None = None
-    first_block: Data | None = None
+    small_input: Data | None = None
+    """Its only block, where that came with the claim."""
     starts: Sequence[int] = ()
     """The first position of each block and then `rows`, once read."""
     whole: bool | None = None

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from tritonq._format import Block, Label, Unreadable, decode_index
+from tritonq._layout import KnownLayouts
 from tritonq._options import Request
 from tritonq._settings import ModelSettings
 from tritonq._tensors import DTYPES, Array
@@ -50,6 +51,8 @@ class Planner:
         else:
             self.kind = Kind.ROWS if any(limits) else Kind.WHOLE
         self._last: tuple[Job, int, Block, Array | None] | None = None
+        self._fit_as_stored = KnownLayouts()
+        """Small inputs that went to the model as they were. Others like them need no checking."""
 
     def chunks(self, jobs: Sequence[Job], refuse: Callable[[Job, Refusal], None]) -> Iterator[Chunk]:
         """All that a task owes, read as it is needed. A job that is refused does not stop the others."""
@@ -91,7 +94,16 @@ class Planner:
     def _pack(self, segments: Iterable[Segment]) -> Iterator[Chunk]:
         return pack_rows(segments, self.chunk_rows, self.settings.max_chunk_bytes)
 
-    def _segments(self, job: Job, span: Span) -> Iterator[Segment]:
+    def _segments(self, job: Job, span: Span) -> Iterable[Segment]:
+        if (
+            job.small_input
+            and span == (0, job.rows)
+            and (tensors := self._fit_as_stored.read(job.small_input))
+        ):
+            return [Segment(job, 0, job.rows, tensors)]
+        return self._conformed(job, span)
+
+    def _conformed(self, job: Job, span: Span) -> Iterator[Segment]:
         self._check(job)
         if job.lengths:
             lengths = ", ".join(f"{name!r} has {rows}" for name, rows in sorted(job.lengths.items()))
@@ -107,6 +119,11 @@ class Planner:
                     wanted.name: convert(self._shape(tensors[name], wanted, named[0]), wanted, named)
                     for name, wanted in inputs.items()
                 }
+                unchanged = all(conformed[wanted.name] is tensors[name] for name, wanted in inputs.items())
+                if unchanged and job.small_input and (layout := block.layout()):
+                    self._fit_as_stored.add(
+                        layout.renamed({name: each.name for name, each in inputs.items()})
+                    )
                 yield Segment(job, first + start, first + stop, conformed, rows)
 
     def _shape(self, array: Array, wanted: TensorSpec, first_row: int) -> Array:

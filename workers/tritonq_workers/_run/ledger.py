@@ -57,6 +57,8 @@ class Ledger:
             self.rows += segment.size
             if call.chunk.kind is Kind.WHOLE:
                 self._pieces.append(_finished(segment, segment.stop, Piece(outputs, whole=True).encode()))
+            elif segment.size == segment.job.rows and size <= BLOCK_BYTES:
+                self._pieces.append(_finished(segment, segment.stop, encode_joined([outputs], segment.rows)))
             else:
                 self._answers.append((segment, outputs, size))
         self._hold(call.sent_at, call.heard_at)

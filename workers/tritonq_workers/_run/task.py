@@ -166,7 +166,7 @@ class _Task:
         )
 
     def _read(self, job: Job, field: int | str) -> bytes | None:
-        return (field == 0 and job.first_block) or blocks.read_input(self._runtime.redis, job.id, field)
+        return (field == 0 and job.small_input) or blocks.read_input(self._runtime.redis, job.id, field)
 
 
 def _job(owed: Owed, clock_offset: float) -> Job:
@@ -186,7 +186,7 @@ def _job(owed: Owed, clock_offset: float) -> Job:
         sequences=record.get("sequences", 0),
         witness=record.get("witness"),
         trace=record.get("trace"),
-        first_block=owed.block,
+        small_input=owed.block,
     )
 
 

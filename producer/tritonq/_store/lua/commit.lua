@@ -2,7 +2,7 @@
 -- Precondition, for each job: the lease holds, its run is live, and the rows are not yet committed.
 -- Arguments: task, token, pin, busy_ms, and the rows, each {run, start, stop, failed, grows (the output
 --   is larger than its input)}, in two lists:
---   results: small and whole ones that agree in all that, with jobs (each id to its blob's number);
+--   results: small and whole ones that agree in all that, with jobs (their ids) and blobs;
 --   pieces: the others, with job, blocks and blob. A piece with no blob was put in its place by this
 --     same transaction, since Lua is slow on large strings.
 -- Returns the ids of the pieces' jobs that want no more results, or false if the lease is lost.
@@ -17,12 +17,12 @@ end
 
 -- A result gets a plain key, so that one MGET fetches many with their records.
 local function store_results(rows)
-  local ids = {}
-  for id in pairs(rows.jobs) do ids[#ids + 1] = id end
-  for _, job in ipairs(find_alike(ids)) do
+  local blob_of = {}
+  for i, id in ipairs(rows.jobs) do blob_of[id] = rows.blobs[i] end
+  for _, job in ipairs(find_alike(rows.jobs)) do
     if wanting(job.id, rows) and #job.done == 0 then
       local results = {}
-      for i, id in ipairs(job.ids) do results[i] = blob(rows.jobs[id]) end
+      for i, id in ipairs(job.ids) do results[i] = blob(blob_of[id]) end
       job.small_result = true
       set_each('result', job.ids, results)
       mark_done(task, job, rows)
