@@ -1,30 +1,37 @@
 """Jobs as format 1 stored them must open, and run to their end, in every release.
 
-The sample holds finished, half-done and queued jobs of each kind. It is never written again.
+The samples hold finished, half-done and queued jobs of each kind. They are never written again.
 """
 
 import base64
 import json
+import re
 import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.rows import assert_doubled, numbered
 from tritonq import JobCanceled
 
-SAMPLE = json.loads(Path(__file__).with_name("format_1.json").read_text())
 TEXTS = [b"ccc", b"a", b"dddd", b"bb"] * 4
 
 
-def restore(raw, key):
+def restore(site, file):
     """Puts the sample in place as if it had been stored just now."""
-    shift = round(time.time() * 1000) - SAMPLE["stored_at"]
-    for name, (kind, value) in SAMPLE["keys"].items():
+    sample = json.loads(Path(__file__).with_name(file).read_text())
+    site.namespace = sample["namespace"]
+    raw, key, shift = site.raw(), site.key, round(time.time() * 1000) - sample["stored_at"]
+    for name, (kind, value) in sample["keys"].items():
         if kind == "json":
             raw.set(
                 key(name), json.dumps(value | {k: v + shift for k, v in value.items() if k.endswith("_at")})
             )
+        elif kind == "lines":
+            raw.set(key(name), re.sub(r'(?<=_at":)\d+', lambda at: str(int(at[0]) + shift), value))
+        elif kind == "binary":
+            raw.set(key(name), base64.b64decode(value))
         elif kind == "zset":
             raw.zadd(key(name), {member: score and score + shift for member, score in value.items()})
         elif kind == "hash":
@@ -34,8 +41,7 @@ def restore(raw, key):
 
 
 def test_format_1_opens_whole(site):
-    site.namespace = SAMPLE["namespace"]
-    restore(site.raw(), site.key)
+    restore(site, "format_1.json")
     client = site.client()
     jobs = {status.metadata["name"]: client.job(status.id) for status in client.jobs()}
 
@@ -60,3 +66,13 @@ def test_format_1_opens_whole(site):
     assert jobs["half done"].result(30)["REPEATED"].ravel().tolist() == TEXTS
     assert jobs["queued"].result(30)["Y"].tolist() == [[42]]
     assert jobs["sequences"].result(30)["Y"].ravel().tolist() == [1, 10, 3, 30]
+
+
+def test_format_1s_small_jobs_open_whole(site):
+    restore(site, "format_1_small_jobs.json")
+    client = site.client()
+    listed = client.jobs()[::-1]
+    assert [status.state for status in listed] == ["succeeded", "succeeded", "queued", "queued"]
+    site.worker()
+    for status, result in zip(listed, client.results(listed, 30), strict=True):
+        assert_doubled(result, numbered(1, status.metadata["n"]))

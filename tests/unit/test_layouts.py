@@ -1,0 +1,111 @@
+"""Messages that skip msgpack, protobuf or hiredis must be the ones that those would write and read."""
+
+import hiredis
+import msgpack
+import msgpack_numpy
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from tritonclient.grpc import service_pb2
+
+from tritonq._format import Block, Piece, Unreadable, encode_joined
+from tritonq._store import connection
+from tritonq._tensors import BFLOAT16, DATATYPES, DTYPES
+from tritonq_workers._triton import wire
+
+PLAIN = [dtype for dtype in DTYPES.values() if dtype.kind in "biuf"]
+VIEWS = [lambda a: a, np.asfortranarray, lambda a: a[::-1], lambda a: np.broadcast_to(a[:1], a.shape)]
+
+
+def tensors(dtypes=PLAIN):
+    shapes = arrays.array_shapes(min_side=0, max_side=7)
+    array = st.builds(
+        lambda a, view: view(a), arrays.arrays(st.sampled_from(PLAIN), shapes), st.sampled_from(VIEWS)
+    )
+    typed = st.builds(
+        lambda a, dtype: a if dtype in PLAIN else np.ones(a.shape, dtype), array, st.sampled_from(dtypes)
+    )
+    return st.dictionaries(st.text(max_size=40), typed, min_size=1, max_size=3)
+
+
+def bits(named):
+    return [(name, array.dtype, array.shape, array.tobytes()) for name, array in named.items()]
+
+
+def by_msgpack(named):
+    packed = {name: ["array", msgpack_numpy.encode(np.ascontiguousarray(a))] for name, a in named.items()}
+    return msgpack.packb({"tensors": packed})
+
+
+def answer(named):
+    response = service_pb2.ModelInferResponse(model_name="m", model_version="1")
+    for name, array in named.items():
+        response.outputs.add(name=name, datatype=DATATYPES[array.dtype], shape=array.shape)
+        response.raw_output_contents.append(array.tobytes())
+    return response.SerializeToString()
+
+
+@given(tensors())
+def test_a_block_is_what_msgpack_numpy_writes_and_reads_back_every_time(named):
+    data = b"".join(Block(named).buffers())
+    assert data == by_msgpack(named)
+    assert bits(Block.decode(data).tensors) == bits(Block.decode(data).tensors) == bits(named)
+
+
+@pytest.mark.parametrize("size", [255, 256, 65_535, 65_536])
+def test_each_width_of_msgpacks_length(size):
+    named = {"X": np.ones(size, np.uint8)}
+    assert Piece(named).encode() == by_msgpack(named)
+
+
+@given(tensors(), st.integers(1, 4))
+def test_joined_parts_are_their_concatenation(named, times):
+    whole = {name: np.concatenate([array] * times) for name, array in named.items()}
+    assert encode_joined([named] * times, None) == by_msgpack(whole)
+
+
+@pytest.mark.parametrize(
+    ("write", "read"), [(by_msgpack, lambda data: Block.decode(data).tensors), (answer, wire.decode_answer)]
+)
+def test_messages_of_one_size_are_not_taken_for_each_other(write, read):
+    numbers = np.arange(6, dtype=np.int32)
+    forms = [numbers.reshape(2, 3), numbers.reshape(3, 2), numbers.view(np.float32).reshape(2, 3)]
+    messages = [{"A": numbers, name: array} for array in forms for name in "BC"]
+    assert len({len(write(named)) for named in messages}) < len(messages) / 2
+    for named in messages * 2:
+        assert bits(read(write(named))) == bits(named)
+
+
+def test_a_damaged_block_of_a_known_size_is_refused():
+    data = by_msgpack({"X": np.ones(4)})
+    Block.decode(data)
+    with pytest.raises(Unreadable):
+        Block.decode(data.replace(b"<f8", b"|O8"))
+
+
+@given(tensors([*PLAIN, BFLOAT16]))
+def test_an_answer_reads_the_same_every_time(named):
+    data = answer(named)
+    assert bits(wire.decode_answer(data)) == bits(wire.decode_answer(data)) == bits(named)
+
+
+@given(tensors([*PLAIN, BFLOAT16]), st.integers(1, 3))
+def test_a_request_is_what_protobuf_reads(named, times):
+    data = wire.encode_request(wire.request_head("m", "1", (), {}), [named] * times)
+    request = service_pb2.ModelInferRequest.FromString(data)
+    read = [
+        (each.name, DTYPES[each.datatype], tuple(each.shape), raw)
+        for each, raw in zip(request.inputs, request.raw_input_contents, strict=True)
+    ]
+    assert read == bits({name: np.concatenate([array] * times) for name, array in named.items()})
+
+
+@given(st.lists(st.lists(st.binary(), max_size=3), min_size=1, max_size=3))
+def test_a_value_in_parts_is_the_command_that_hiredis_packs(values):
+    commands = [
+        each for parts in values for each in (("HSET", "é", 10, list(map(memoryview, parts))), ("X",))
+    ]
+    whole = [each for parts in values for each in (("HSET", "é", 10, b"".join(parts)), ("X",))]
+    assert b"".join(connection._packed(commands)) == b"".join(map(hiredis.pack_command, whole))
