@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -19,6 +19,23 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OneReplica = Annotated[
     str | None, typer.Option("--replica", metavar="HOST:PORT", help="Ask this replica alone.")
 ]
+_Command = Callable[[str | None, bool], None]
+
+
+def default_command(group: typer.Typer) -> Callable[[_Command], _Command]:
+    """Makes a command the one that its group runs when none is named."""
+
+    def register(command: _Command) -> _Command:
+        @group.callback(invoke_without_command=True)
+        def bare(context: typer.Context, replica: OneReplica = None, as_json: AsJson = False) -> None:
+            if context.invoked_subcommand is None:
+                command(replica, as_json)
+            elif replica or as_json:
+                raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
+
+        return command
+
+    return register
 
 
 def show(rows: Sequence[Row], as_json: bool, *columns: str) -> None:

@@ -9,7 +9,7 @@ import typer
 
 from tritonq_workers._admin import models as questions
 from tritonq_workers._admin.asking import ask_all
-from tritonq_workers._admin.output import AsJson, OneReplica, show
+from tritonq_workers._admin.output import AsJson, OneReplica, default_command, show
 
 models = typer.Typer(help="List, inspect, load and unload models, on every Triton replica.")
 
@@ -19,14 +19,7 @@ _Version = Annotated[int | None, typer.Option(min=1, max=2**63 - 1, help="One ve
 _Timeout = Annotated[int, typer.Option(min=1, max=86_400, help="Seconds to wait.")]
 
 
-@models.callback(invoke_without_command=True)
-def _bare(context: typer.Context, replica: OneReplica = None, as_json: AsJson = False) -> None:
-    if context.invoked_subcommand is None:
-        _list(replica, as_json)
-    elif replica or as_json:
-        raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
-
-
+@default_command(models)
 @models.command("list")
 def _list(replica: OneReplica = None, as_json: AsJson = False) -> None:
     """List each model version and its state."""

@@ -8,21 +8,14 @@ import typer
 
 from tritonq_workers._admin import server as questions
 from tritonq_workers._admin.asking import ask_all
-from tritonq_workers._admin.output import AsJson, OneReplica, show
+from tritonq_workers._admin.output import AsJson, OneReplica, default_command, show
 
 server = typer.Typer(help="Ask every Triton replica about itself, and change its trace and log settings.")
 
 _Changes = Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Settings to change.")]
 
 
-@server.callback(invoke_without_command=True)
-def _bare(context: typer.Context, replica: OneReplica = None, as_json: AsJson = False) -> None:
-    if context.invoked_subcommand is None:
-        _health(replica, as_json)
-    elif replica or as_json:
-        raise typer.BadParameter(f"put the options after `{context.invoked_subcommand}`")
-
-
+@default_command(server)
 @server.command("health")
 def _health(replica: OneReplica = None, as_json: AsJson = False) -> None:
     """Show whether each replica is live and ready. The exit code is 1 unless all are."""

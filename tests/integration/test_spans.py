@@ -1,0 +1,33 @@
+"""The scripts and the worker each work out which rows are still owed, and must agree."""
+
+import json
+from importlib.resources import files
+
+import redis
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tritonq._store.tasks import _gaps
+
+SCRIPT = (
+    (files("tritonq._store") / "lua/lib/02_spans.lua").read_text()
+    + """
+local done = {}
+for _, span in ipairs(cjson.decode(ARGV[1])) do done = with_span(done, span[1], span[2]) end
+return {done, gaps(done, tonumber(ARGV[2]), tonumber(ARGV[3]))}
+"""
+)
+SPANS = st.lists(st.integers(0, 30), min_size=2, max_size=2, unique=True).map(sorted)
+
+
+def positions(spans):
+    return [position for span in spans for position in range(*span)]
+
+
+@given(committed=st.lists(SPANS, max_size=5), span=SPANS)
+def test_what_is_owed_is_what_is_not_committed(redis_server, committed, span):
+    with redis.Redis.from_url(redis_server.url) as raw:
+        done, gaps = raw.eval(SCRIPT, 0, json.dumps(committed), *span)
+    assert positions(done) == sorted(set(positions(committed)))
+    assert positions(gaps) == sorted(set(range(*span)) - set(positions(committed)))
+    assert [list(gap) for gap in _gaps(done, *span)] == gaps
