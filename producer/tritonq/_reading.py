@@ -44,6 +44,8 @@ class Reader:
         with Watch(self._events, [job_id]) as watch:
             while True:
                 snapshot = yield from self._read_one(watch, job_id, cursor)
+                # The caller may be slow, and the output may expire or be rewritten meanwhile.
+                snapshot.items = list(self._store.complete(snapshot))
                 for before, stop, piece, attempt in self._pieces(snapshot, resumed_at):
                     if piece.response:
                         yield response_part(stop, attempt, piece)

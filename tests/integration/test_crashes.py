@@ -1,6 +1,5 @@
 """Workers and producers that die, freeze or leave, and messages that vanish or double."""
 
-import json
 import os
 import signal
 import subprocess
@@ -11,9 +10,10 @@ from collections import Counter
 import psutil
 import pytest
 
+from tests.by_hand import claim
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
-from tritonq._store.tasks import Finished, Lease, LeaseLost, Member, Pin, sweep
+from tritonq._store.tasks import Finished, LeaseLost, Member, sweep
 
 QUICK = {"lease_seconds": 1}
 
@@ -61,18 +61,11 @@ def test_a_late_worker_can_commit_nothing(site):
     client, raw = site.client(), site.raw()
     job = client.submit("double", numbered(1))
 
-    def claim():
-        message = json.loads(raw.brpop([site.key("celery:default"), site.key("celery:default:6")], 1)[1])
-        lease = Lease(client._core.redis, json.loads(message["body"])[0][0], seconds=0.05)
-        assert lease.claim(message["headers"]["id"])[1][0].record["id"] == job.id
-        lease.pin = Pin("1", False)
-        return lease
-
-    late = claim()
+    late = claim(site, client, seconds=0.05)
     eventually(lambda: raw.zscore(site.key("leases"), late.task) < raw.time()[0] * 1000)
     assert late.renew(1, [], 1) == []  # Overdue, but nobody has taken it.
     eventually(lambda: sweep(client._core.redis)[0])
-    claim()
+    claim(site, client)
     for data in (b"small", b"large" * 100_000):
         with pytest.raises(LeaseLost):
             late.commit([Finished(Member(job.id, 1, 0, 1), data, (), complete=True)], 0)

@@ -1,12 +1,16 @@
 """A Redis that is full, nearly full, or has lost something."""
 
 import json
+from itertools import pairwise
 
+import numpy as np
 import pytest
 
+from tests.by_hand import answer, claim
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq import InvalidInput, JobFailed, QueueFull, UnsupportedFormat
+from tritonq._format import Piece
 
 MEGABYTE = numbered(650, width=384)
 
@@ -77,6 +81,35 @@ def test_accepted_jobs_end_in_a_redis_that_something_else_has_filled(site):
     raw.delete("ballast")
     growing.retry()
     assert growing.result(60)["Y"].shape == (3000, 4 * 384)
+
+
+@pytest.mark.parametrize("way", ["stream", "result"])
+def test_output_that_is_committed_anew_while_it_is_read_loses_no_row(site, monkeypatch, way):
+    site.own_redis()
+    client, raw, y = site.client(), site.raw(), numbered(300, width=1000)
+    job = client.submit("double", numbered(300))
+    first = claim(site, client)
+    first.commit([answer(job, y[:100]), answer(job, y[100:200], 100)], 0)
+    decode = Piece.decode
+
+    def rewrite_after_the_first_piece(data):
+        monkeypatch.undo()
+        raw.config_set("maxmemory", 1)
+        first.commit([answer(job, y[200:], 200, grows=True)], 0)
+        first.finish()
+        raw.config_set("maxmemory", 0)
+        assert job.retry().rows_done == 0
+        spans = pairwise([0, 100, 150, 200, 300])
+        claim(site, client).commit([answer(job, y[start:stop], start, run=2) for start, stop in spans], 0)
+        return decode(data)
+
+    monkeypatch.setattr(Piece, "decode", rewrite_after_the_first_piece)
+    parts = [part.outputs for part in job.stream(timeout=30)] if way == "stream" else [job.result(30)]
+    np.testing.assert_array_equal(np.concatenate([part["Y"] for part in parts]), y)
+
+
+def test_a_limit_may_be_as_good_as_none(site):
+    assert site.client(max_backlog_jobs=10**20).submit("double", numbered(1)).status().state == "queued"
 
 
 def test_a_missing_block_fails_its_job_by_name(site):

@@ -5,12 +5,11 @@ import json
 import numpy as np
 import pytest
 
+from tests.by_hand import answer, claim
 from tests.models import REJECTS
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq import JobCanceled, JobFailed, JobNotFound, QueueFull
-from tritonq._format import Piece
-from tritonq._store.tasks import Finished, Lease, Member, Pin
 
 
 def one_row_jobs(client, count, model="double", **options):
@@ -18,19 +17,8 @@ def one_row_jobs(client, count, model="double", **options):
     return client.submit_many(model, inputs, metadata=metadata, **options)
 
 
-def claim(site, client):
-    message = json.loads(site.raw().rpop(site.key("celery:default:6")))
-    lease = Lease(client._core.redis, json.loads(message["body"])[0][0], seconds=60)
-    lease.claim(message["headers"]["id"])
-    lease.pin = Pin("1", False)
-    return lease
-
-
 def answers(jobs, factor=2):
-    return [
-        Finished(Member(job.id, 1, 0, 1), Piece({"Y": factor * numbered(1, n)}).encode(), (), complete=True)
-        for n, job in enumerate(jobs)
-    ]
+    return [answer(job, factor * numbered(1, n), complete=True) for n, job in enumerate(jobs)]
 
 
 @pytest.mark.parametrize("renewed", [False, True])
@@ -153,3 +141,12 @@ def test_a_lone_result_comes_with_its_news(site):
     eventually(lambda: watch.enclosed)
     raw.delete(site.key(f"result:{job.id}"))
     assert_doubled(next(waiting), numbered(1))
+
+
+def test_a_large_record_does_not_go_to_every_waiter(site):
+    client, news = site.client(), site.enter_context(site.raw().pubsub())
+    news.subscribe(site.key("events"))
+    assert news.get_message(timeout=30)["type"] == "subscribe"
+    job = client.submit("double", numbered(1), metadata={"notes": "x" * 10_000})
+    claim(site, client).commit(answers([job]), 0)
+    assert news.get_message(timeout=30)["data"] == job.id.encode()

@@ -1,5 +1,7 @@
 """What goes in comes out, and what cannot is refused in the model's own terms."""
 
+import enum
+
 import numpy as np
 import pytest
 
@@ -164,3 +166,8 @@ def test_texts_of_similar_length_share_a_chunk_unless_that_is_turned_off(client,
         assert result["REPEATED"].ravel().tolist() == [text.encode() for text in inputs["TEXT"]]
         assert result["LONGEST"].ravel().tolist() == longest
         assert [n for part in job.stream() for (n,) in part.outputs["LENGTH"]] == lengths
+
+
+@pytest.mark.parametrize("name", [enum.StrEnum("Input", {"X": "X"}).X, np.str_("X")])
+def test_a_name_may_be_any_kind_of_str(client, name):
+    assert client.infer("scale", {name: np.ones((3, 2)), "BY": [2]}, timeout=30)["TOTAL"].tolist() == [6, 6]

@@ -1,10 +1,9 @@
-"""Settings of the worker's process that cut its CPU time. None changes what it does."""
+"""Settings of the worker's process that cut its CPU time."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
-import gc
 import os
 import platform
 import sys
@@ -21,11 +20,6 @@ def take_turns_on_cores() -> None:
         with contextlib.suppress(OSError):
             if os.sched_getscheduler(0) == os.SCHED_OTHER:
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-
-
-def collect_less_garbage() -> None:
-    gc.freeze()  # Spares each full collection a walk through Celery and gRPC.
-    gc.set_threshold(10_000)  # A task of small jobs has thousands of objects, and they all die with it.
 
 
 def keep_freed_memory() -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 
 from tritonq._settings import Settings
 from tritonq._store.connection import Connection
 from tritonq_workers._loop import Loop
-from tritonq_workers._process import collect_less_garbage, keep_freed_memory
+from tritonq_workers._process import keep_freed_memory
 from tritonq_workers._publisher import SURVEY_SECONDS, Publisher
 from tritonq_workers._run.heartbeat import BEAT_SECONDS, Heartbeat
 from tritonq_workers._triton.fleet import Fleets
@@ -27,7 +28,7 @@ class Runtime:
 
     def start(self) -> Runtime:
         keep_freed_memory()
-        collect_less_garbage()
+        gc.freeze()  # Spares each full collection a walk through Celery and gRPC.
         self._publishing.step()
         self._publishing.start()
         self._beating.start()

@@ -45,8 +45,16 @@ def place_piece(redis: Connection, job_id: str, start: int, data: bytes) -> Comm
     return ("HSETNX", redis.key("output", job_id), f"piece:{start}", [memoryview(data)])
 
 
-def read_output(redis: Connection, job_id: str, field: str) -> bytes | None:
-    data: bytes | None = redis.execute("HGET", redis.key("output", job_id), field)
+def read_piece(redis: Connection, job_id: str, start: int, stop: int) -> bytes | None:
+    """None if it is gone, or if these rows have since been committed again in other pieces."""
+    stored: list[bytes | None] = redis.execute(
+        "HMGET", redis.key("output", job_id), f"piece:{start}", f"stop:{start}"
+    )
+    return stored[0] if stored[1] == b"%d" % stop else None
+
+
+def read_response(redis: Connection, job_id: str, number: int) -> bytes | None:
+    data: bytes | None = redis.execute("HGET", redis.key("output", job_id), f"response:{number}")
     return data
 
 

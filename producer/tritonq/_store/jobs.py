@@ -124,10 +124,12 @@ class JobStore:
 
         That is fetched an item at a time, so each can use the memory that the last one had.
         """
-        kind = "response" if "responses" in snapshot.record else "piece"
+        job_id = snapshot.record["id"]
         for before, after, data in snapshot.items:
-            if data == 1:
-                data = blocks.read_output(self.redis, snapshot.record["id"], f"{kind}:{before}")
+            if data == 1 and "responses" in snapshot.record:
+                data = blocks.read_response(self.redis, job_id, before)
+            elif data == 1:
+                data = blocks.read_piece(self.redis, job_id, before, after)
             yield before, after, data
 
     def newest(

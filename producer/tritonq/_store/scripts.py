@@ -83,4 +83,8 @@ def _library() -> list[str]:
 
 
 def _arguments(redis: Connection, blobs: Sequence[bytes], args: dict[str, Any]) -> Command:
-    return (0, redis.prefix, orjson.dumps(present(**args), default=list), *blobs)
+    given = present(**args)
+    try:
+        return (0, redis.prefix, orjson.dumps(given), *blobs)
+    except TypeError:  # orjson is quicker, but takes no named tuple, huge int or subclass of str as a key.
+        return (0, redis.prefix, to_json(given), *blobs)

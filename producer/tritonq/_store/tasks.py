@@ -108,7 +108,7 @@ class Lease:
         return _ended(_RENEW(self._redis, (), 0, **args))
 
     def commit(self, pieces: Sequence[Finished], busy_ms: int) -> list[str]:
-        """Returns the jobs that want no more results."""
+        """Returns the jobs that want no more results, among those that could give more."""
         large = [piece for piece in pieces if len(piece.data) > blocks.LUA_BYTES]
         if large:
             place = [blocks.place_piece(self._redis, p.member.job, p.member.start, p.data) for p in large]

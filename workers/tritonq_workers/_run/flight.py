@@ -63,7 +63,10 @@ class Flight:
         self.calls[call] = keep
         if isinstance(call, LoneCall):
             self._holding.after_beat = partial(self._cancel_if_unwanted, call)
-            call.wait()
+            try:
+                call.wait()
+            finally:
+                self._holding.after_beat = None  # As a cycle, it would keep the task's tensors for long.
 
     def land(self, until: float = float("inf")) -> Landing | None:
         """Waits for a call to end, and commits meanwhile. None if `until` comes first."""

@@ -56,8 +56,8 @@ class Heartbeat:
                 with contextlib.suppress(StoreUnavailable):
                     _renew(holding)
                 holding.inbox.put(None)
-                if holding.after_beat:
-                    holding.after_beat()
+                if after_beat := holding.after_beat:
+                    after_beat()
 
 
 def _renew(holding: Holding) -> None:

@@ -34,6 +34,7 @@ Headers = tuple[tuple[str, str], ...]
 
 def failure_of(error: Any) -> Failure:
     """What a `grpc.RpcError` means."""
+    error.__traceback__ = None  # The error is the call itself, so its frames would keep a task's tensors.
     return classify(error.code().name, error.details() or "")
 
 

@@ -74,10 +74,12 @@ class _StreamCall(Call):
     def _end(self) -> None:
         """Closes our side and reads to the end, since a stream that is dropped counts as canceled."""
         self._over.set()
-        with contextlib.suppress(grpc.RpcError):
+        try:
             for _ in self._rpc:
                 if time.monotonic() - self.heard_at > YOUNG_SECONDS:
                     self.cancel()
+        except grpc.RpcError as error:
+            error.__traceback__ = None  # As in `failure_of`.
 
     def _run(self) -> None:
         try:

@@ -7,12 +7,21 @@
 --     same transaction, since Lua is slow on large strings.
 -- Returns the ids of the pieces' jobs that want no more results, or false if the lease is lost.
 
-local ENCLOSED_BYTES = 5000
+local ENCLOSED_BYTES = 6000
 local task, ended = leased_task(), {}
 
 local function wanting(id, rows)
   local job = task and live_run(id, rows.run)
   return job and pin(job, args.pin) and not (rows.grows and fail_if_full(job)) and job
+end
+
+-- A job that has a commit to itself is likely waited for, and this spares its waiter a read.
+local function enclose(job, result)
+  local news = #result < ENCLOSED_BYTES and table.concat({job.id, record_of(job), result}, '\0')
+  if news and #news <= ENCLOSED_BYTES then
+    announced[job.id] = nil
+    call('PUBLISH', key('events'), news)
+  end
 end
 
 -- A result gets a plain key, so that one MGET fetches many with their records.
@@ -26,11 +35,7 @@ local function store_results(rows)
       job.small_result = true
       set_each('result', job.ids, results)
       mark_done(task, job, rows)
-      -- A job that has a commit to itself is likely waited for, and this spares its waiter a read.
-      if blob(2) == nil and #results[1] <= ENCLOSED_BYTES then
-        announced[job.id] = nil
-        call('PUBLISH', key('events'), table.concat({job.id, record_of(job), results[1]}, '\0'))
-      end
+      if #args.results == 1 and #rows.jobs == 1 then enclose(job, results[1]) end
     end
   end
 end

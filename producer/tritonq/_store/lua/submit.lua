@@ -38,10 +38,11 @@ end
 
 local by_rows = {}
 local function make_record(new)
-  local alike = is_small(new) and not (new.idempotency or new.lengths) and by_rows or {}
-  alike[new.rows] = alike[new.rows] or new_job(new)
+  local plain = is_small(new) and not (new.idempotency or new.lengths)
+  local job = plain and by_rows[new.rows] or new_job(new)
+  if plain then by_rows[new.rows] = job end
   local metadata = new.metadata and '"metadata":' .. encode(new.metadata) .. ',' or ''
-  stand_for(alike[new.rows], new.id, string.format('{"id":"%s","bytes":%d,%s\n', new.id, new.bytes, metadata))
+  stand_for(job, new.id, string.format('{"id":"%s","bytes":%d,%s\n', new.id, new.bytes, metadata))
 end
 
 local function share_tasks(small)

@@ -6,7 +6,7 @@
 
 local loaded, as_read, changed, announced = {}, {}, {}, {}
 
--- `id`, `ids` and `first_lines` read as fields of the table, and stay out of its JSON.
+-- `ids`, their `first_lines` and `id` (the first of them) read as fields, and stay out of the table's JSON.
 local function as_job(fields, id)
   return setmetatable(fields, {__index = {id = id, ids = {}, first_lines = {}}})
 end
@@ -37,7 +37,7 @@ local function find_job(id)
   return loaded[id]
 end
 
--- A table for each set of these jobs that are alike. For a script that has read none of them yet.
+-- A table for each set of these jobs that are alike. It leaves out any that the script has read before.
 local function find_alike(ids)
   local jobs, alike = {}, {}
   for i, text in ipairs(#ids > 0 and call('MGET', unpack(keys_of('job', ids))) or {}) do

@@ -43,7 +43,7 @@ local function fail_if_full(job)
   end_job(job, 'failed', 'store_full', 'Redis has no room for the results: raise its maxmemory, delete ' ..
     'finished jobs or lower their result_ttl, then ' .. (job.freed and 'submit the job again' or 'retry the job'))
   call('DEL', unpack(keys_of('output', job.ids)))
-  if job.freed then call('DEL', key('input', job.id)) end
+  if job.freed then call('DEL', unpack(keys_of('input', job.ids))) end
   job.done, job.rows_done, job.rows_failed, job.responses, job.witness = {}, 0, 0, nil, nil
   nearly_full = nil
   return true

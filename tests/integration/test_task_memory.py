@@ -1,0 +1,43 @@
+"""A task's tensors go when it ends. The collector counts objects, not bytes, so it would come too late."""
+
+import contextlib
+import gc
+
+import pytest
+
+from tests.by_hand import next_message
+from tests.models import RAISES, REJECTS
+from tests.rows import numbered
+from tests.waiting import eventually
+from tritonq._settings import Settings
+from tritonq_workers._plan.chunks import Job
+from tritonq_workers._run.task import JobsFailed, run_task
+from tritonq_workers._runtime import Runtime
+
+
+@pytest.mark.parametrize(
+    ("model", "inputs"),
+    [
+        ("double", numbered(1)),
+        ("double", numbered(200)),
+        ("double", {"Z": numbered(1)}),
+        ("double", numbered(1, at_0=REJECTS)),
+        ("double", numbered(200, at_0=RAISES)),
+        ("whole", numbered(200)),
+        ("running_sum", [1, 2]),
+        ("running_sum", [1, -999]),
+        ("counter", [2]),
+        ("counter", [-1]),
+    ],
+)
+def test_no_cycle_keeps_a_tasks_jobs(site, model, inputs):
+    settings = Settings.load(redis_url=site.redis_url, triton_url=site.triton_url, namespace=site.namespace)
+    runtime = Runtime(settings, lambda: False)
+    job = site.client().submit(model, inputs)
+    gc.disable()
+    site.callback(gc.enable)
+    with contextlib.suppress(JobsFailed):
+        assert "skipped" not in run_task(runtime, *next_message(site))
+    eventually(
+        lambda: not [each for each in gc.get_objects() if type(each) is Job and each.id == job.id], timeout=5
+    )
