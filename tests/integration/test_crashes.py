@@ -13,6 +13,7 @@ import pytest
 from tests.by_hand import claim
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
+from tritonq._store import blocks
 from tritonq._store.tasks import Finished, LeaseLost, Member, sweep
 
 QUICK = {"lease_seconds": 1}
@@ -118,6 +119,18 @@ def test_a_producer_killed_in_mid_submit_leaves_nothing_for_good(site):
             producer.kill()
     assert site.client().jobs() == []
     assert site.lasting_keys() == []
+
+
+def test_a_block_that_arrives_after_its_submit_neither_expires_a_job_nor_lasts(site):
+    client, raw = site.client(), site.raw()
+    job = client.submit("double", numbered(100, width=384))
+    key = site.key(f"input:{job.id}")
+    late = [(0, [raw.hget(key, 0)])]
+    blocks.upload(client._core.redis, job.id, late)
+    assert raw.ttl(key) == -1
+    job.delete()
+    blocks.upload(client._core.redis, job.id, late)
+    assert raw.ttl(key) > 0
 
 
 def test_a_job_that_kills_its_workers_fails_alone(site, journal):

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tritonq._store.connection import Command, Connection
+from tritonq._store.scripts import Script
 
+_KEEP_UPLOAD = Script("keep_upload")
 UPLOAD_TTL_MS = 60_000
 _UPLOAD_AHEAD_BYTES = 8 << 20
 LUA_BYTES = 64 * 1024
@@ -19,11 +21,12 @@ def upload(redis: Connection, job_id: str, fields: Iterable[tuple[int | str, Seq
     Several are sent before any reply is read, so that Redis stores one while the next is on its way.
     """
     key, size = redis.key("input", job_id), 0
+    keep = _KEEP_UPLOAD.in_transaction(redis, id=job_id, ttl_ms=UPLOAD_TTL_MS)
     commands: list[Command] = []
     for field, buffers in fields:
         views = [memoryview(buffer) for buffer in buffers]
         value = [view.cast("B") for view in views if view.nbytes]
-        commands += [("MULTI",), ("HSET", key, field, value), ("PEXPIRE", key, UPLOAD_TTL_MS), ("EXEC",)]
+        commands += [("MULTI",), ("HSET", key, field, value), keep, ("EXEC",)]
         if (size := size + sum(map(len, value))) >= _UPLOAD_AHEAD_BYTES:
             redis.pipeline(commands)
             commands, size = [], 0

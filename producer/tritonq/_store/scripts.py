@@ -65,14 +65,9 @@ class Script:
         except NoScriptError:
             return redis.pipeline([("EVAL", self._source, *arguments), *commands], patience=patience)
 
-    def preceded_by(
-        self, redis: Connection, commands: Sequence[Command], blobs: Sequence[bytes], args: dict[str, Any]
-    ) -> Any:
-        """Runs commands and then the script, in one transaction.
-
-        It sends the source, because an unknown hash would leave the commands done without the script.
-        """
-        return redis.transaction([*commands, ("EVAL", self._source, *_arguments(redis, blobs, args))])[-1]
+    def in_transaction(self, redis: Connection, blobs: Sequence[bytes] = (), /, **args: Any) -> Command:
+        """The command, with the source: an unknown hash would leave the others done without the script."""
+        return ("EVAL", self._source, *_arguments(redis, blobs, args))
 
 
 @cache

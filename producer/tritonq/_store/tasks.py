@@ -113,10 +113,9 @@ class Lease:
         if large:
             place = [blocks.place_piece(self._redis, p.member.job, p.member.start, p.data) for p in large]
             rows, blobs = _describe(pieces, inline_up_to=blocks.LUA_BYTES)
+            commit = _COMMIT.in_transaction(self._redis, blobs, **self._args(**rows, busy_ms=busy_ms))
             try:
-                return _ended(
-                    _COMMIT.preceded_by(self._redis, place, blobs, self._args(**rows, busy_ms=busy_ms))
-                )
+                return _ended(self._redis.transaction([*place, commit])[-1])
             except QueueFull:
                 pass  # A full Redis takes writes only from a script, which then decides who may go on.
         rows, blobs = _describe(pieces)
