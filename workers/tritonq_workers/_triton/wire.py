@@ -12,7 +12,7 @@ import numpy as np
 from tritonclient.grpc import service_pb2
 
 from tritonq._layout import KnownLayouts, Layout, byte_count
-from tritonq._tensors import DATATYPES, DTYPES, Array, bytes_array
+from tritonq._tensors import DATATYPES, DTYPES, Array, bytes_array, is_plain
 
 _RAW_INPUT_CONTENTS, _RAW_OUTPUT_CONTENTS = b"\x3a", b"\x32"  # The protobuf tags of those fields.
 _LENGTH = struct.Struct("<I")
@@ -47,7 +47,7 @@ def encode_request(head: bytes, parts: Sequence[Mapping[str, Array]]) -> bytes:
     for name, first in parts[0].items():
         arrays = [part[name] for part in parts]
         shape = (sum(map(len, arrays)), *first.shape[1:]) if len(arrays) > 1 else first.shape
-        if first.dtype.kind in "biuf":
+        if is_plain(first.dtype):
             contents += (_input_head(name, first.dtype, shape), *map(np.ascontiguousarray, arrays))
         else:
             raw = b"".join(map(_raw, arrays))

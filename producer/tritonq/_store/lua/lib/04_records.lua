@@ -67,8 +67,22 @@ local function set_each(kind, ids, values, expires_at)
   if #words > 0 then call('MSET', unpack(words)) end
 end
 
+-- An index of finished jobs goes with its last job, even with no worker left to sweep it.
+local function extend_indexes()
+  local latest = {}
+  for _, job in pairs(changed) do
+    if job.expires_at then latest[job.state] = math.max(latest[job.state] or 0, job.expires_at) end
+  end
+  for state, time in pairs(latest) do
+    for _, index in ipairs({key('expiry'), key('jobs', state)}) do
+      if call('PEXPIRETIME', index) < time then call('PEXPIREAT', index, time) end
+    end
+  end
+end
+
 local function write_jobs()
   for _, job in pairs(changed) do set_each('job', job.ids, records_of(job), job.expires_at) end
+  extend_indexes()
   local news = {}
   for _, ids in pairs(announced) do news[#news + 1] = ids end
   if #news > 0 then call('PUBLISH', key('events'), table.concat(news, ' ')) end

@@ -64,10 +64,6 @@ local function start_expiry(job)
   local time = tostring(job.expires_at)
   enlist(key('expiry'), time, job)
   for _, name in ipairs(belongings(job)) do call('PEXPIREAT', name, time) end
-  -- An index of finished jobs goes with its last job, even with no worker left to sweep it.
-  for _, index in ipairs({key('expiry'), key('jobs', job.state)}) do
-    if call('PEXPIRETIME', index) < job.expires_at then call('PEXPIREAT', index, time) end
-  end
 end
 
 local function end_job(job, state, code, message)
