@@ -13,10 +13,13 @@ def next_message(site):
     return json.loads(message["body"])[0][0], message["headers"]["id"]
 
 
-def claim(site, client, seconds=60):
+def claim(site, client, seconds=60, of=None):
+    """The lease on the next task, which must owe something: to the job `of`, if that is given."""
     task, message = next_message(site)
     lease = Lease(client._core.redis, task, seconds)
-    assert lease.claim(message)[1]
+    owed = lease.claim(message)[1]
+    assert owed
+    assert of is None or owed[0].record["id"] == of.id
     lease.pin = Pin("1", False)
     return lease
 

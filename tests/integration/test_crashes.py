@@ -62,11 +62,11 @@ def test_a_late_worker_can_commit_nothing(site):
     client, raw = site.client(), site.raw()
     job = client.submit("double", numbered(1))
 
-    late = claim(site, client, seconds=0.05)
+    late = claim(site, client, seconds=0.05, of=job)
     eventually(lambda: raw.zscore(site.key("leases"), late.task) < raw.time()[0] * 1000)
     assert late.renew(1, [], 1) == []  # Overdue, but nobody has taken it.
     eventually(lambda: sweep(client._core.redis)[0])
-    claim(site, client)
+    claim(site, client, of=job)
     for data in (b"small", b"large" * 100_000):
         with pytest.raises(LeaseLost):
             late.commit([Finished(Member(job.id, 1, 0, 1), data, (), complete=True)], 0)
