@@ -17,7 +17,7 @@ from benchmarks.measuring import Figure, check, private_mb
 from benchmarks.rig import WIDTH, rows
 from benchmarks.throughput import LARGE_ROWS
 from tritonq import AsyncClient, Client
-from tritonq_workers._stack.services import Gateway
+from tritonq_workers.devstack.services import Gateway
 
 GIB, WAITERS = 1 << 30, 1000
 

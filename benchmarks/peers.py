@@ -10,7 +10,7 @@ from tritony import InferenceClient
 
 from benchmarks.direct import Direct
 from benchmarks.plain_celery import make_app
-from tritonq_workers._stack.process import Process
+from tritonq_workers.devstack.process import Process
 
 POOLS = {
     "solo": ["--pool=solo"],

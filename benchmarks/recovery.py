@@ -5,8 +5,8 @@ import time
 
 from benchmarks.measuring import Figure, check
 from benchmarks.rig import BATCH, rows
-from tritonq_workers._stack.services import Worker
-from tritonq_workers._stack.triton import TritonServer
+from tritonq_workers.devstack.services import Worker
+from tritonq_workers.devstack.triton import TritonServer
 
 _OUTAGE_SECONDS = 130  # Longer than gRPC's own longest wait between tries.
 

@@ -11,10 +11,10 @@ import numpy as np
 import redis
 
 from tritonq import Client
-from tritonq_workers._demo import repository as minilm
-from tritonq_workers._stack.redis import RedisServer
-from tritonq_workers._stack.services import Worker
-from tritonq_workers._stack.triton import TritonServer
+from tritonq_workers.devstack.demo import repository as minilm
+from tritonq_workers.devstack.redis import RedisServer
+from tritonq_workers.devstack.services import Worker
+from tritonq_workers.devstack.triton import TritonServer
 
 WIDTH, BATCH = 384, 64
 _CONFIG = """backend: "python" max_batch_size: 64 instance_group [{{ kind: KIND_CPU }}]

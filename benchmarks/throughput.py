@@ -8,7 +8,7 @@ from benchmarks import peers
 from benchmarks.direct import Direct
 from benchmarks.measuring import Figure, best_of, check, race, ratios, seconds
 from benchmarks.rig import BATCH, rows
-from tritonq_workers._demo.docstrings import docstring_summaries
+from tritonq_workers.devstack.demo.docstrings import docstring_summaries
 
 LARGE_ROWS, SMALL_JOBS, ROUND_TRIPS, TEXTS = 65_536, 5_000, 500, 2_000
 

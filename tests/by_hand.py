@@ -2,8 +2,8 @@
 
 import json
 
-from tritonq._format import Piece
-from tritonq._store.tasks import Finished, Lease, Member, Pin
+from tritonq.core.codec import Piece
+from tritonq.store.leases import Finished, Lease, Member, Pin
 
 
 def next_message(site):
@@ -16,7 +16,7 @@ def next_message(site):
 def claim(site, client, seconds=60, of=None):
     """The lease on the next task, which must owe something: to the job `of`, if that is given."""
     task, message = next_message(site)
-    lease = Lease(client._core.redis, task, seconds)
+    lease = Lease(client._service.redis, task, seconds)
     owed = lease.claim(message)[1]
     assert owed
     assert of is None or owed[0].record["id"] == of.id

@@ -7,8 +7,8 @@ from hypothesis import settings
 
 from tests.models import Journal, build_repository
 from tests.site import Site
-from tritonq_workers._stack.redis import RedisServer
-from tritonq_workers._stack.triton import TritonServer
+from tritonq_workers.devstack.redis import RedisServer
+from tritonq_workers.devstack.triton import TritonServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

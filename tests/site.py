@@ -9,9 +9,9 @@ import redis
 
 from tests.models import build_repository
 from tritonq import AsyncClient, Client
-from tritonq_workers._stack.redis import RedisServer
-from tritonq_workers._stack.services import Flower, Gateway, Worker
-from tritonq_workers._stack.triton import TritonServer
+from tritonq_workers.devstack.redis import RedisServer
+from tritonq_workers.devstack.services import Flower, Gateway, Worker
+from tritonq_workers.devstack.triton import TritonServer
 
 
 class Site(ExitStack):

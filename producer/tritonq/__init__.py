@@ -1,9 +1,10 @@
 """A durable job queue for NVIDIA Triton. The names listed here are the whole public interface."""
 
-from tritonq._async_client import AsyncClient, AsyncJob
-from tritonq._client import Client, Job
-from tritonq._core import ModelInfo
-from tritonq._errors import (
+from tritonq.client.async_client import AsyncClient, AsyncJob
+from tritonq.client.service import ModelInfo
+from tritonq.client.stats import Stats
+from tritonq.client.sync_client import Client, Job
+from tritonq.core.errors import (
     DeadlineExceeded,
     IdempotencyConflict,
     InvalidInput,
@@ -17,9 +18,8 @@ from tritonq._errors import (
     UnsupportedFormat,
     WaitTimeout,
 )
-from tritonq._results import Part, Result
-from tritonq._stats import Stats
-from tritonq._status import JobState, JobStatus
+from tritonq.core.results import Part, Result
+from tritonq.core.status import JobState, JobStatus
 
 __all__ = [
     "AsyncClient",

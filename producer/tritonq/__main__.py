@@ -1,3 +1,3 @@
-from tritonq._cli import main
+from tritonq.cli import main
 
 main()

@@ -16,7 +16,7 @@ import pytest
 
 from tests.models import REJECTS
 from tests.waiting import eventually
-from tritonq._cli import main
+from tritonq.cli import main
 
 TRITONQ = [sys.executable, "-m", "tritonq"]
 

@@ -14,14 +14,14 @@ import redis
 
 from tests.acceptance.processes import ROOT, env_with
 from tritonq import Client
-from tritonq._settings import Settings
-from tritonq_workers._stack.conda import conda_prefix
-from tritonq_workers._stack.group import running
-from tritonq_workers._stack.ports import free_port
-from tritonq_workers._stack.process import Process
-from tritonq_workers._stack.redis import redis_program
-from tritonq_workers._stack.settings import StackSettings
-from tritonq_workers._stack.triton_wheel import install_triton
+from tritonq_workers.devstack.conda import conda_prefix
+from tritonq_workers.devstack.group import running
+from tritonq_workers.devstack.ports import free_port
+from tritonq_workers.devstack.process import Process
+from tritonq_workers.devstack.redis import redis_program
+from tritonq_workers.devstack.settings import StackSettings
+from tritonq_workers.devstack.triton_wheel import install_triton
+from tritonq_workers.settings import WorkerSettings
 
 
 def services_of(*files):
@@ -120,11 +120,11 @@ def test_the_services_run_a_job_with_their_own_commands_and_pass_their_health_ch
 
 
 def test_the_example_settings_are_valid_and_show_the_real_defaults(tmp_path, monkeypatch):
-    defaults = Settings.load(), StackSettings.load()
+    defaults = WorkerSettings.load(), StackSettings.load()
     uncommented = re.sub(r"(?m)^#(?=\S)", "", (ROOT / "configs/tritonq.toml").read_text())
     assert len(tomllib.loads(uncommented)) > 5
     (tmp_path / "tritonq.toml").write_text(uncommented)
     monkeypatch.setenv("TRITONQ_CONFIG", str(tmp_path / "tritonq.toml"))
-    assert Settings.load().models["minilm"].batch_size == 16
-    assert Settings.load().model_dump(exclude={"models"}) == defaults[0].model_dump(exclude={"models"})
+    assert WorkerSettings.load().models["minilm"].batch_size == 16
+    assert WorkerSettings.load().model_dump(exclude={"models"}) == defaults[0].model_dump(exclude={"models"})
     assert StackSettings.load().model_dump() == defaults[1].model_dump()

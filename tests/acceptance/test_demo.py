@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 from tests.acceptance.processes import TRITONQ, env_with, processes_with
 from tests.waiting import eventually
-from tritonq_workers._demo.repository import build_repository
+from tritonq_workers.devstack.demo.repository import build_repository
 
 
 def demo(*args, **env):

@@ -13,8 +13,8 @@ import pytest
 
 from tests.models import REJECTS
 from tests.waiting import eventually
-from tritonq_workers._stack.ports import accepts, free_port
-from tritonq_workers._stack.redis import RedisServer
+from tritonq_workers.devstack.ports import accepts, free_port
+from tritonq_workers.devstack.redis import RedisServer
 
 EXAMPLE = Path(__file__).parents[2] / "examples/django_project"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tritonq._settings import Settings
+from tritonq_workers.settings import WorkerSettings
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -39,4 +39,4 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_is_described():
     text = (ROOT / "docs" / "settings.md").read_text()
-    assert [name for name in Settings.model_fields if f"`{name}`" not in text] == ["models"]
+    assert [name for name in WorkerSettings.model_fields if f"`{name}`" not in text] == ["models"]

@@ -7,7 +7,7 @@ import subprocess
 
 from tests.acceptance.processes import TRITONQ, env_with
 from tests.acceptance.test_up import NO_WEB, Up
-from tritonq_workers._stack.repository import SAMPLE_MODELS
+from tritonq_workers.devstack.repository import SAMPLE_MODELS
 
 
 def tritonq(*args, **env):

@@ -19,12 +19,12 @@ import tritonclient.grpc as grpc
 from tests.acceptance.processes import ROOT, processes_with
 from tests.waiting import eventually
 from tritonq import InvalidSettings
-from tritonq_workers._stack.cache import install_once
-from tritonq_workers._stack.ports import accepts, free_port
-from tritonq_workers._stack.redis import PERSISTENT, RedisServer, redis_program
-from tritonq_workers._stack.repository import SAMPLE_MODELS, model_packages
-from tritonq_workers._stack.triton import TritonServer
-from tritonq_workers._stack.triton_wheel import check_platform, install_triton
+from tritonq_workers.devstack.cache import install_once
+from tritonq_workers.devstack.ports import accepts, free_port
+from tritonq_workers.devstack.redis import PERSISTENT, RedisServer, redis_program
+from tritonq_workers.devstack.repository import SAMPLE_MODELS, model_packages
+from tritonq_workers.devstack.triton import TritonServer
+from tritonq_workers.devstack.triton_wheel import check_platform, install_triton
 from tritonq_workers.testing import Stack, StackError
 
 
@@ -128,7 +128,7 @@ def test_two_tritons_run_at_once_and_leave_nothing_when_stopped_or_killed(tmp_pa
 def test_nothing_outlives_an_owner_that_is_killed_while_a_fork_of_it_lives(tmp_path):
     owner = f"""
 import os, sys
-from tritonq_workers._stack.triton import TritonServer
+from tritonq_workers.devstack.triton import TritonServer
 triton = TritonServer({str(SAMPLE_MODELS)!r}, {str(tmp_path)!r}, env={{"MARK": {str(tmp_path)!r}}}).start()
 if os.fork():
     print(triton.leftovers, flush=True)
@@ -191,7 +191,7 @@ def test_an_interrupted_install_starts_again_from_nothing(tmp_path, monkeypatch)
 
     killed = """
 import os
-from tritonq_workers._stack.cache import install_once
+from tritonq_workers.devstack.cache import install_once
 install_once("thing", ["1.0"], lambda folder: ((folder / "half").touch(), os.kill(os.getpid(), 9)))
 """
     subprocess.run([sys.executable, "-c", killed], check=False)

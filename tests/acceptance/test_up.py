@@ -15,11 +15,11 @@ from redis import from_url
 from tests.acceptance.processes import ROOT, TRITONQ, env_with, processes_with
 from tests.waiting import eventually
 from tritonq import Client
-from tritonq._settings import Settings
-from tritonq_workers._commands.up import up as up_command
-from tritonq_workers._stack.redis import RedisServer
-from tritonq_workers._stack.repository import SAMPLE_MODELS
-from tritonq_workers._stack.triton import TritonServer
+from tritonq_workers.devstack.redis import RedisServer
+from tritonq_workers.devstack.repository import SAMPLE_MODELS
+from tritonq_workers.devstack.triton import TritonServer
+from tritonq_workers.ops.commands.up import up as up_command
+from tritonq_workers.settings import WorkerSettings
 
 FREE_PORTS = [f"--{part}-port=0" for part in ("redis", "triton", "flower", "gateway")]
 NO_WEB = ["--no-flower", "--no-gateway"]
@@ -143,7 +143,7 @@ def test_models_and_a_named_triton_contradict_each_other(up):
 
 def test_the_default_ports_are_those_of_a_bare_client():
     options = signature(up_command).parameters
-    settings = Settings.model_construct()
+    settings = WorkerSettings.model_construct()
     assert settings.redis.hosts == (("127.0.0.1", options["redis_port"].default),)
     assert settings.triton_url == (f"127.0.0.1:{options['triton_port'].default}",)
 

@@ -8,13 +8,15 @@ from pathlib import Path
 
 from tests.chaos.run import run_chaos
 from tests.site import Site
-from tritonq._settings import Settings
+from tritonq_workers.settings import WorkerSettings
 
 parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
 parser.add_argument("--seed", type=int, default=1)
 parser.add_argument("--jobs", type=int, default=10_000, help="at least this many")
 parser.add_argument("--faults", type=int, default=104)
-parser.add_argument("--lease-seconds", type=float, default=Settings.model_fields["lease_seconds"].default)
+parser.add_argument(
+    "--lease-seconds", type=float, default=WorkerSettings.model_fields["lease_seconds"].default
+)
 
 folder = Path(tempfile.mkdtemp(prefix="tritonq-chaos-"))
 with Site(folder, None, None) as site:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
-from tritonq._cli import main
+from tritonq.cli import main
 
 
 @pytest.fixture(scope="session")

@@ -7,8 +7,8 @@ from urllib.parse import quote
 import redis
 
 from tests.waiting import eventually
-from tritonq_workers._stack.ports import free_port
-from tritonq_workers._stack.redis import RedisServer
+from tritonq_workers.devstack.ports import free_port
+from tritonq_workers.devstack.redis import RedisServer
 
 ROOT = Path(__file__).parents[2]
 PASSWORD = "hunter2@:/?#;%41,&+=é"

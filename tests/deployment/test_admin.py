@@ -8,8 +8,8 @@ from tritonclient.grpc import InferenceServerClient
 
 from tests.models import MODELS
 from tests.site import Site
-from tritonq_workers._admin.output import show
-from tritonq_workers._stack.ports import free_port
+from tritonq_workers.devstack.ports import free_port
+from tritonq_workers.ops.admin.output import show
 
 
 @pytest.fixture(scope="module")

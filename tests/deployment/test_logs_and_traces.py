@@ -15,8 +15,8 @@ from tests.models import REJECTS, add_model
 from tests.site import Site
 from tests.waiting import eventually
 from tritonq import JobFailed
-from tritonq_workers._logs import _Formatter, log_context
-from tritonq_workers._stack.services import Worker
+from tritonq_workers.devstack.services import Worker
+from tritonq_workers.logs import _Formatter, log_context
 
 tracer = TracerProvider().get_tracer(__name__)
 

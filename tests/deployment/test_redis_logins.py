@@ -14,7 +14,7 @@ import redis
 from tests.deployment.redises import IN_URL, PASSWORD, ROOT, documented_rights, tls_directives, tls_query
 from tests.site import Site
 from tritonq import Client, InvalidSettings, JobFailed, StoreUnavailable
-from tritonq_workers._stack.ports import free_port
+from tritonq_workers.devstack.ports import free_port
 
 ROWS = np.arange(600_000, dtype=np.float32).reshape(-1, 1000)
 

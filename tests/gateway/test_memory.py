@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 from tests.gateway.wire import JSON_LENGTH, request
-from tritonq._format import Piece
-from tritonq._gateway.body import Body, split
-from tritonq._gateway.errors import Refusal
-from tritonq._gateway.inputs import job_inputs
-from tritonq._gateway.result import ResultWriter, Wanted
-from tritonq._gateway.schema import parse
-from tritonq._gateway.settings import GatewaySettings
-from tritonq._gateway.spool import chunks_of, in_blocks
+from tritonq.core.codec import Piece
+from tritonq.gateway.body import Body, split
+from tritonq.gateway.errors import Refusal
+from tritonq.gateway.inputs import job_inputs
+from tritonq.gateway.result import ResultWriter, Wanted
+from tritonq.gateway.schema import parse
+from tritonq.gateway.settings import GatewaySettings
+from tritonq.gateway.spool import chunks_of, in_blocks
 
 MIB = 1 << 20
 BLOCK = np.ones((256, 1024), np.float32)

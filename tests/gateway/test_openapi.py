@@ -9,8 +9,8 @@ from schemathesis.specs.openapi.checks import positive_data_acceptance
 
 from tests.gateway.wire import WAIT, bearer, request, submit, tensor
 from tests.models import MODELS, REJECTS
-from tritonq._gateway.routes import ROUTES
-from tritonq._options import JobOptions
+from tritonq.core.options import JobOptions
+from tritonq.gateway.routes import ROUTES
 
 
 @pytest.fixture(scope="module")

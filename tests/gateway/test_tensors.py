@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.gateway.wire import WAIT, binary_request, fetch, refusal, request, submit, tensor
-from tritonq._format import Piece
-from tritonq._gateway import values
-from tritonq._gateway.result import ResultWriter, Wanted
-from tritonq._gateway.spool import chunks_of
-from tritonq._gateway.transcode import MANY_VALUES
-from tritonq._tensors import DTYPES
+from tritonq.core.codec import Piece
+from tritonq.core.tensors import DTYPES
+from tritonq.gateway import values
+from tritonq.gateway.result import ResultWriter, Wanted
+from tritonq.gateway.spool import chunks_of
+from tritonq.gateway.transcode import MANY_VALUES
 
 NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
 EXTREMES = {

@@ -13,7 +13,7 @@ import pytest
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq import Client, InvalidInput, JobFailed, JobNotFound, StoreUnavailable, WaitTimeout
-from tritonq_workers._stack.ports import free_port
+from tritonq_workers.devstack.ports import free_port
 
 
 def test_a_job_from_submit_to_result(client):
@@ -203,9 +203,9 @@ def test_the_async_client_does_it_all_off_the_loop(shared, monkeypatch):
 
     async def use():
         async with shared.async_client() as client:
-            send = client._core.redis._send
+            send = client._service.redis._send
             monkeypatch.setattr(
-                client._core.redis, "_send", lambda c: threads.add(threading.get_ident()) or send(c)
+                client._service.redis, "_send", lambda c: threads.add(threading.get_ident()) or send(c)
             )
             job = client.job((await client.submit("double", x)).id)
             assert [part.stop async for part in job.stream(timeout=30)][-1] == 3000

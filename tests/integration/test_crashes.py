@@ -13,8 +13,8 @@ import pytest
 from tests.by_hand import claim
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
-from tritonq._store import blocks
-from tritonq._store.tasks import Finished, LeaseLost, Member, sweep
+from tritonq.store import payloads
+from tritonq.store.leases import Finished, LeaseLost, Member, sweep
 
 QUICK = {"lease_seconds": 1}
 
@@ -65,7 +65,7 @@ def test_a_late_worker_can_commit_nothing(site):
     late = claim(site, client, seconds=0.05, of=job)
     eventually(lambda: raw.zscore(site.key("leases"), late.task) < raw.time()[0] * 1000)
     assert late.renew(1, [], 1) == []  # Overdue, but nobody has taken it.
-    eventually(lambda: sweep(client._core.redis)[0])
+    eventually(lambda: sweep(client._service.redis)[0])
     claim(site, client, of=job)
     for data in (b"small", b"large" * 100_000):
         with pytest.raises(LeaseLost):
@@ -102,7 +102,7 @@ def test_a_task_that_merely_waits_is_not_sent_again(site):
     (waiting,) = raw.lrange(site.key("celery:default:6"), 0, -1)
     client.submit("double", numbered(1), priority="low")
     raw.delete(site.key("celery:default:9"))
-    eventually(lambda: sweep(client._core.redis)[1])  # By now the lost one has been noticed.
+    eventually(lambda: sweep(client._service.redis)[1])  # By now the lost one has been noticed.
     assert raw.lrange(site.key("celery:default:6"), 0, -1) == [waiting]
     assert raw.llen(site.key("celery:default")) == 1
 
@@ -126,10 +126,10 @@ def test_a_block_that_arrives_after_its_submit_neither_expires_a_job_nor_lasts(s
     job = client.submit("double", numbered(100, width=384))
     key = site.key(f"input:{job.id}")
     late = [(0, [raw.hget(key, 0)])]
-    blocks.upload(client._core.redis, job.id, late)
+    payloads.upload(client._service.redis, job.id, late)
     assert raw.ttl(key) == -1
     job.delete()
-    blocks.upload(client._core.redis, job.id, late)
+    payloads.upload(client._service.redis, job.id, late)
     assert raw.ttl(key) > 0
 
 

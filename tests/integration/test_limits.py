@@ -10,7 +10,7 @@ from tests.by_hand import answer, claim
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq import InvalidInput, JobFailed, QueueFull, UnsupportedFormat
-from tritonq._format import Piece
+from tritonq.core.codec import Piece
 
 MEGABYTE = numbered(650, width=384)
 

@@ -7,10 +7,10 @@ import pytest
 from celery import Celery
 
 from tests.waiting import eventually
-from tritonq._settings import Settings
-from tritonq._status import Delivery
-from tritonq._store.connection import Connection
-from tritonq_workers._notices import delivery_loops
+from tritonq.core.status import Delivery
+from tritonq.store.connection import Connection
+from tritonq_workers.notifications import delivery_loops
+from tritonq_workers.settings import WorkerSettings
 
 signature = Celery(set_as_current=False).signature
 
@@ -25,8 +25,8 @@ def couriers(site, monkeypatch):
         settings = usual | settings | {"celery": celery | settings.get("celery", {})}
         for name, value in site.env(**{f"on_done_{name}": each for name, each in settings.items()}).items():
             monkeypatch.setenv(name, value)
-        site.callback((redis := Connection(Settings.load())).close)
-        for loop in delivery_loops(Settings.load(), redis):
+        site.callback((redis := Connection(WorkerSettings.load())).close)
+        for loop in delivery_loops(WorkerSettings.load(), redis):
             site.callback(loop.stop)
             loop.start()
 

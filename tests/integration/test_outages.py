@@ -11,9 +11,9 @@ from tests.models import add_model, puppet
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq import JobFailed
-from tritonq._settings import ModelSettings
-from tritonq_workers._stack.ports import free_port
-from tritonq_workers._triton.fleet import Fleet
+from tritonq_workers.devstack.ports import free_port
+from tritonq_workers.settings import ModelSettings
+from tritonq_workers.triton.pool import ReplicaPool
 
 EXPLICIT = ["--model-control-mode=explicit", "--load-model=double"]
 
@@ -134,7 +134,7 @@ def test_a_name_with_several_addresses_is_several_replicas(site, monkeypatch):
         return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (f"127.0.0.{n}", int(port))) for n in (1, 2)]
 
     monkeypatch.setattr(socket, "getaddrinfo", two_addresses)
-    fleet = Fleet(ModelSettings(triton_url=f"triton.test:{first.port}"))
+    fleet = ReplicaPool(ModelSettings(triton_url=f"triton.test:{first.port}"))
     assert fleet.resolve("double", None, load=False).version == "1"
     busy, idle = fleet.serving("double", "1")
     busy.count_call(+1)

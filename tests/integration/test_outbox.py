@@ -6,16 +6,16 @@ import uuid
 import pytest
 
 from tests.waiting import eventually
-from tritonq._settings import Settings
-from tritonq._status import Delivery
-from tritonq._store import notices
-from tritonq._store.connection import Connection
+from tritonq.core.status import Delivery
+from tritonq.store.connection import Connection
+from tritonq.store.outbox import claim, settle
+from tritonq_workers.settings import WorkerSettings
 
 
 class Outbox:
     def __init__(self, site):
         self.client = site.client()
-        self.redis = Connection(Settings.load(redis_url=site.redis_url, namespace=site.namespace))
+        self.redis = Connection(WorkerSettings.load(redis_url=site.redis_url, namespace=site.namespace))
         site.callback(self.redis.close)
 
     def ended_job(self, url="http://a.test/"):
@@ -25,10 +25,10 @@ class Outbox:
 
     def claim(self, **given):
         usual = {"courier": "c", "token": uuid.uuid4().hex, "lease": 60, "room": 9, "share": 9, "busy": {}}
-        return notices.claim(self.redis, "webhook", **usual | given)
+        return claim(self.redis, "webhook", **usual | given)
 
     def settle(self, *arguments):
-        notices.settle(self.redis, *arguments)
+        settle(self.redis, *arguments)
 
 
 @pytest.fixture

@@ -83,9 +83,9 @@ def test_many_jobs_take_the_index_commands_of_one(site):
 def test_a_submit_whose_reply_is_lost_stores_each_job_once(site, monkeypatch):
     client = site.client()
     client.jobs()
-    send = client._core.redis._send
+    send = client._service.redis._send
     with monkeypatch.context() as patch:
-        patch.setattr(client._core.redis, "_send", lambda commands: send(commands) and send(commands))
+        patch.setattr(client._service.redis, "_send", lambda commands: send(commands) and send(commands))
         jobs = one_row_jobs(client, 5)
     (members,) = site.raw().keys(site.key("members:*"))
     assert site.raw().lrange(members, 0, -1) == [f"{job.id} 1 0 1".encode() for job in jobs]
@@ -127,13 +127,13 @@ def test_ready_results_are_whole_and_the_callers_own(client):
     assert (skipped.valid.tolist(), skipped.errors) == ([False], {0: "a row is out of range"})
     assert texts["REPEATED"].ravel().tolist() == [b"ccc", b"a", b"bb"]
     with pytest.raises(JobNotFound):
-        list(client._core.of("someone else").reader(0).results([jobs[0].id], keep_errors=False))
+        list(client._service.for_tenant("someone else").reader(0).results([jobs[0].id], keep_errors=False))
 
 
 def test_a_lone_result_comes_with_its_news(site):
     client, raw = site.client(), site.raw()
     (job,) = one_row_jobs(client, 1)
-    waiting = client._core.reader(30).result(job.id)
+    waiting = client._service.reader(30).result(job.id)
     watch = next(waiting).watch
     watch.wait(0)
     eventually(watch.take_news)  # The subscription has begun.

@@ -7,10 +7,10 @@ import redis
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tritonq._store.tasks import _gaps
+from tritonq.store.leases import _gaps
 
 SCRIPT = (
-    (files("tritonq._store") / "lua/lib/02_spans.lua").read_text()
+    (files("tritonq.store") / "lua/lib/02_spans.lua").read_text()
     + """
 local done = {}
 for _, span in ipairs(cjson.decode(ARGV[1])) do done = with_span(done, span[1], span[2]) end

@@ -9,10 +9,10 @@ from tests.by_hand import next_message
 from tests.models import RAISES, REJECTS
 from tests.rows import numbered
 from tests.waiting import eventually
-from tritonq._settings import Settings
-from tritonq_workers._plan.chunks import Job
-from tritonq_workers._run.task import JobsFailed, run_task
-from tritonq_workers._runtime import Runtime
+from tritonq_workers.execution.runtime import Runtime
+from tritonq_workers.execution.task import JobsFailed, run_task
+from tritonq_workers.planning.chunks import Job
+from tritonq_workers.settings import WorkerSettings
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,9 @@ from tritonq_workers._runtime import Runtime
     ],
 )
 def test_no_cycle_keeps_a_tasks_jobs(site, model, inputs):
-    settings = Settings.load(redis_url=site.redis_url, triton_url=site.triton_url, namespace=site.namespace)
+    settings = WorkerSettings.load(
+        redis_url=site.redis_url, triton_url=site.triton_url, namespace=site.namespace
+    )
     runtime = Runtime(settings, lambda: False)
     job = site.client().submit(model, inputs)
     gc.disable()

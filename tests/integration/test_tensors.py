@@ -8,7 +8,7 @@ import pytest
 from tests.models import TYPES
 from tests.rows import assert_doubled, numbered
 from tritonq import InvalidInput, JobFailed
-from tritonq._tensors import DTYPES
+from tritonq.core.tensors import DTYPES
 
 
 def test_every_type_arrives_unchanged(client):

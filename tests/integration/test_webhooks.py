@@ -11,11 +11,11 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from tests.models import REJECTS
 from tests.receiver import SECRET, Receiver, stall
 from tests.waiting import eventually
-from tritonq._settings import Settings
-from tritonq._status import Delivery, status_json
-from tritonq._store.connection import Connection
-from tritonq_workers._notices import delivery_loops
-from tritonq_workers._notices.courier import AT_ONCE, AT_ONCE_A_RECEIVER
+from tritonq.core.status import Delivery, status_json
+from tritonq.store.connection import Connection
+from tritonq_workers.notifications import delivery_loops
+from tritonq_workers.notifications.delivery import AT_ONCE, AT_ONCE_A_RECEIVER
+from tritonq_workers.settings import WorkerSettings
 
 USUAL = {"secret": SECRET, "allow": "127.0.0.1", "backoff_base": 0.001, "timeout": 120}
 OTHER_SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
@@ -32,8 +32,8 @@ def deliver(site, monkeypatch):
     def start(url, **settings):
         for name, value in site.env(**named(**settings)).items():
             monkeypatch.setenv(name, value)
-        site.callback((redis := Connection(Settings.load())).close)
-        for loop in delivery_loops(Settings.load(), redis):
+        site.callback((redis := Connection(WorkerSettings.load())).close)
+        for loop in delivery_loops(WorkerSettings.load(), redis):
             site.callback(loop.stop)
             loop.start()
         job = site.client().submit("double", [[1.0]], webhook=url)

@@ -5,8 +5,8 @@ import shutil
 
 from selenium import webdriver
 
-from tritonq_workers._stack.conda import conda_prefix
-from tritonq_workers._stack.ports import free_port
+from tritonq_workers.devstack.conda import conda_prefix
+from tritonq_workers.devstack.ports import free_port
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 

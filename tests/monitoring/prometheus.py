@@ -5,9 +5,9 @@ import shutil
 import httpx
 
 from tests.acceptance.processes import ROOT
-from tritonq_workers._stack.conda import conda_prefix
-from tritonq_workers._stack.ports import LOOPBACK, free_port
-from tritonq_workers._stack.process import Process
+from tritonq_workers.devstack.conda import conda_prefix
+from tritonq_workers.devstack.ports import LOOPBACK, free_port
+from tritonq_workers.devstack.process import Process
 
 
 class Prometheus(Process):

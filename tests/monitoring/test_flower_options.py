@@ -9,8 +9,8 @@ from flower.app import Flower
 from flower.options import options
 
 from tritonq import InvalidSettings
-from tritonq_workers._flower.memory import EventGate, forget_workers
-from tritonq_workers._flower.options import apply_options
+from tritonq_workers.monitoring.flower.memory import EventGate, forget_workers
+from tritonq_workers.monitoring.flower.options import apply_options
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from tests.monitoring.browser import open_browser
 from tests.monitoring.web import form_token, visitor
 from tests.site import Site
 from tests.waiting import eventually
-from tritonq_workers._stack.services import Flower, Worker
+from tritonq_workers.devstack.services import Flower, Worker
 
 MARKUP = "<img src=x onerror=alert(1)>"
 DOUBLE = '[data-model="double"]'

@@ -18,7 +18,7 @@ from tests.acceptance.processes import TRITONQ
 from tests.models import REJECTS, add_model, puppet
 from tests.site import Site
 from tests.waiting import eventually
-from tritonq._stats import Counts, percentile
+from tritonq.client.stats import Counts, percentile
 
 MARKUP = "[bold]m"
 

@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tritonq import InvalidInput
-from tritonq._cli.lines import from_metadata, to_runs
-from tritonq._cli.reading import read_file
-from tritonq._cli.reading.source import LABELS, Hints, Target
+from tritonq.cli.lines import from_metadata, to_runs
+from tritonq.cli.reading import read_file
+from tritonq.cli.reading.source import LABELS, Hints, Target
 
 TEXT, WEIGHT = Target("TEXT", "BYTES", (1,)), Target("NET_WEIGHT", "FP32", (1,))
 BOTH, ANY_WIDTH, PAIR = [TEXT, WEIGHT], [Target("X", "FP32", (-1,))], [Target("X", "FP32", (2,))]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tritonq import InvalidInput, Part
-from tritonq._cli.writing import write_file
-from tritonq._cli.writing.outcome import Outcome, Span, from_parts
-from tritonq._tensors import BFLOAT16
+from tritonq.cli.writing import write_file
+from tritonq.cli.writing.outcome import Outcome, Span, from_parts
+from tritonq.core.tensors import BFLOAT16
 
 
 def column(*values):

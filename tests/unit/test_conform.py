@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tritonq._tensors import DTYPES
-from tritonq_workers._plan.conform import Refusal, convert
-from tritonq_workers._plan.spec import TensorSpec
+from tritonq.core.tensors import DTYPES
+from tritonq_workers.planning.conform import Refusal, convert
+from tritonq_workers.planning.spec import TensorSpec
 
 PLAIN = [name for name in DTYPES if name not in ("BYTES", "BF16")]
 WHOLE = [name for name in PLAIN if not name.startswith("FP")]

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from tritonq import InvalidInput
-from tritonq._inputs import to_columns
-from tritonq._options import metadata_json, sequence_labels, shared_fields
-from tritonq._settings import Settings
-from tritonq._upload import Upload
+from tritonq.client.inputs import to_columns
+from tritonq.client.upload import Upload
+from tritonq.core.options import metadata_json, sequence_labels, shared_fields
+from tritonq.core.settings import ClientSettings
 
 
 def column(value):
@@ -91,7 +91,7 @@ def test_inputs_must_be_tensors(inputs):
 )
 def test_limits_name_their_setting(inputs, limits, message):
     with pytest.raises(InvalidInput, match=message):
-        Upload(to_columns(inputs), Settings.load(**limits))
+        Upload(to_columns(inputs), ClientSettings.load(**limits))
 
 
 @pytest.mark.parametrize(

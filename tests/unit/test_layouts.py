@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from tritonclient.grpc import service_pb2
 
-from tritonq._format import Block, Piece, Unreadable, encode_joined
-from tritonq._store import connection
-from tritonq._tensors import BFLOAT16, DATATYPES, DTYPES
-from tritonq_workers._triton import wire
+from tritonq.core.codec import Block, Piece, Unreadable, encode_joined
+from tritonq.core.tensors import BFLOAT16, DATATYPES, DTYPES
+from tritonq.store import connection
+from tritonq_workers.triton.grpc import wire
 
 PLAIN = [dtype for dtype in DTYPES.values() if dtype.kind in "biuf"]
 VIEWS = [lambda a: a, np.asfortranarray, lambda a: a[::-1], lambda a: np.broadcast_to(a[:1], a.shape)]

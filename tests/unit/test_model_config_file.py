@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tritonq import InvalidInput
-from tritonq_workers._admin.models import read_config
+from tritonq_workers.ops.admin.models import read_config
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

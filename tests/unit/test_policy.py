@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from tritonq._settings import ModelSettings
-from tritonq_workers._plan.pacing import backoff, next_limit, permit_range, slice_rows
-from tritonq_workers._plan.spec import ModelSpec
-from tritonq_workers._triton.failures import Cause, classify
+from tritonq_workers.planning.pacing import backoff, next_limit, permit_range, slice_rows
+from tritonq_workers.planning.spec import ModelSpec
+from tritonq_workers.settings import ModelSettings
+from tritonq_workers.triton.failures import Cause, classify
 
 
 @pytest.mark.parametrize(

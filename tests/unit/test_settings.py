@@ -2,7 +2,7 @@ import pytest
 
 import tritonq
 from tritonq import Client, InvalidSettings
-from tritonq._settings import Settings
+from tritonq_workers.settings import WorkerSettings
 
 
 @pytest.fixture
@@ -15,21 +15,21 @@ def test_arguments_win_over_variables_and_variables_over_the_file(config, monkey
     config.write_text('namespace = "file"\nretries = 1\nconcurrency = 1')
     monkeypatch.setenv("TRITONQ_NAMESPACE", "variable")
     monkeypatch.setenv("TRITONQ_RETRIES", "2")
-    settings = Settings.load(namespace="argument")
+    settings = WorkerSettings.load(namespace="argument")
     assert (settings.namespace, settings.retries, settings.concurrency) == ("argument", 2, 1)
 
 
 def test_a_model_inherits_what_it_does_not_set(config, monkeypatch):
     config.write_text('retries = 9\n[models."My.Model"]\nqueue = "gpu"')
     monkeypatch.setenv("TRITONQ_TRITON_URL", "a:1, b:2")
-    own = Settings.load().of_model("My.Model")
+    own = WorkerSettings.load().of_model("My.Model")
     assert (own.queue, own.retries, own.triton_url) == ("gpu", 9, ("a:1", "b:2"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_file_is_read_as_editors_save_it(config, encoding):
     config.write_bytes('# café\r\nnamespace = "file"\r\n'.encode(encoding))
-    assert Settings.load().namespace == "file"
+    assert WorkerSettings.load().namespace == "file"
 
 
 @pytest.mark.parametrize(
@@ -47,12 +47,12 @@ def test_the_file_is_read_as_editors_save_it(config, encoding):
 def test_a_bad_setting_is_named(config, text, message):
     config.write_text(text)
     with pytest.raises(InvalidSettings, match=message):
-        Settings.load()
+        WorkerSettings.load()
 
 
 def test_a_missing_file_is_named(config):
     with pytest.raises(InvalidSettings, match="cannot be read"):
-        Settings.load()
+        WorkerSettings.load()
 
 
 @pytest.mark.parametrize("url", ["http://:hunter2@host", "redis://:hunter2/x@host", "redis://:hunter2#@host"])

@@ -12,19 +12,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tritonq import _upload
-from tritonq._format import Block, Piece, Unreadable, encode_index
-from tritonq._inputs import to_columns
-from tritonq._merge import Merger, RowOrder
-from tritonq._options import Request
-from tritonq._settings import ModelSettings, Settings
-from tritonq._tensors import DTYPES, bytes_array, size_of
-from tritonq_workers._plan.chunks import Job, Segment, pack_rows
-from tritonq_workers._plan.planner import Planner
-from tritonq_workers._plan.spec import ModelSpec, TensorSpec
-from tritonq_workers._run import ledger
+from tritonq.client import upload as _upload
+from tritonq.client.assembler import Merger, RowOrder
+from tritonq.client.inputs import to_columns
+from tritonq.core.codec import Block, Piece, Unreadable, encode_index
+from tritonq.core.options import Request
+from tritonq.core.tensors import DTYPES, bytes_array, size_of
+from tritonq_workers.execution import result_buffer as ledger
+from tritonq_workers.planning.chunks import Job, Segment, pack_rows
+from tritonq_workers.planning.planner import Planner
+from tritonq_workers.planning.spec import ModelSpec, TensorSpec
+from tritonq_workers.settings import ModelSettings, WorkerSettings
 
-SETTINGS = Settings.load()
+SETTINGS = WorkerSettings.load()
 
 
 def random_array(chance, datatype, shape):

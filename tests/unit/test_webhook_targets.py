@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from tests.receiver import SECRET
 from tritonq import InvalidSettings
-from tritonq_workers._notices.callback import Callbacks
-from tritonq_workers._notices.courier import backoff
-from tritonq_workers._notices.settings import OnDoneSettings, WebhookSettings
-from tritonq_workers._notices.targets import AllowList
-from tritonq_workers._notices.webhook import Webhooks
+from tritonq_workers.notifications.callback import Callbacks
+from tritonq_workers.notifications.delivery import backoff
+from tritonq_workers.notifications.settings import OnDoneSettings, WebhookSettings
+from tritonq_workers.notifications.targets import AllowList
+from tritonq_workers.notifications.webhook import Webhooks
 
 PUBLIC = ["93.184.215.14", "2606:2800:21f:cb07::1", "::ffff:93.184.215.14", "64:ff9b::5db8:d70e"]
 INTERNAL = """

@@ -12,7 +12,7 @@ def __getattr__(name: str) -> Any:
     """Builds `app` when Celery asks for it, so that an import reads no settings."""
     if name != "app":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from tritonq._settings import Settings
-    from tritonq_workers._app import App
+    from tritonq_workers.celery_app.app import App
+    from tritonq_workers.settings import WorkerSettings
 
-    return globals().setdefault("app", App(Settings.load()))
+    return globals().setdefault("app", App(WorkerSettings.load()))

@@ -10,12 +10,12 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
 import tritonq
-from tritonq_workers._stack.errors import StackError
-from tritonq_workers._stack.group import running
-from tritonq_workers._stack.redis import RedisServer
-from tritonq_workers._stack.repository import model_names, model_packages
-from tritonq_workers._stack.services import Flower, Gateway, Worker
-from tritonq_workers._stack.triton import TritonServer
+from tritonq_workers.devstack.errors import StackError
+from tritonq_workers.devstack.group import running
+from tritonq_workers.devstack.redis import RedisServer
+from tritonq_workers.devstack.repository import model_names, model_packages
+from tritonq_workers.devstack.services import Flower, Gateway, Worker
+from tritonq_workers.devstack.triton import TritonServer
 
 if TYPE_CHECKING:
     from tritonq import Client

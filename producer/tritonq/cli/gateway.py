@@ -1,0 +1,79 @@
+"""`tritonq gateway`."""
+
+from __future__ import annotations
+
+import gc
+import ipaddress
+import os
+import socket
+import sys
+from typing import Annotated
+
+import typer
+import uvicorn
+
+from tritonq.core.errors import InvalidSettings
+from tritonq.gateway import create_app
+from tritonq.gateway.settings import GatewaySettings
+
+_BACKLOG = 2048
+_YOUNG_OBJECTS = 20_000
+_GOODBYE_SECONDS = 5
+_KEEP_ALIVE_SECONDS = 75
+"""Longer than the 60 s of the usual load balancers, which must be the side that closes."""
+
+
+def gateway(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port. 0 takes a free one.")] = 8080,
+    no_auth: Annotated[
+        bool, typer.Option("--no-auth", help="Listen beyond loopback although no API key is set.")
+    ] = False,
+) -> None:
+    """Serve the queue over HTTP."""
+    keys = GatewaySettings.load().keys
+    family, address = _resolve(host, port)
+    if keys and no_auth:
+        raise InvalidSettings("--no-auth contradicts the API keys in gateway.keys: drop one of the two")
+    if not (keys or no_auth or ipaddress.ip_address(address[0]).is_loopback):
+        raise InvalidSettings(
+            f"on {host!r}, anyone who reaches the gateway could submit and read jobs: set an API key "
+            "(TRITONQ_GATEWAY_KEYS=name:token), or pass --no-auth"
+        )
+    config = uvicorn.Config(
+        create_app(),
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        backlog=_BACKLOG,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_GOODBYE_SECONDS,
+    )
+    # Requests in flight outlive young collections, and each full one would walk all that was imported.
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)
+    with _listen(family, address) as listener:
+        shown = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
+        print(f"The gateway listens on http://{shown}:{listener.getsockname()[1]}", file=sys.stderr)
+        uvicorn.Server(config).run([listener])
+
+
+def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[str, int]]:
+    """The one address that is both judged and bound, IPv4 if the name has one."""
+    try:
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    except (OSError, UnicodeError):
+        raise InvalidSettings(f"--host {host!r} is no address or known name: try 127.0.0.1") from None
+    return family, (str(address[0]), port)
+
+
+def _listen(family: socket.AddressFamily, address: tuple[str, int]) -> socket.socket:
+    try:
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        raise InvalidSettings(
+            f"cannot listen on {address[0]} port {address[1]} ({os.strerror(error.errno or 0)}): "
+            "choose another --port or --host"
+        ) from None

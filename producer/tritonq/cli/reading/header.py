@@ -1,0 +1,146 @@
+"""Finds a table's delimiter and its header, which may stand under a title."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from tritonq.cli.reading.names import Choice, NoSuchName, choose
+from tritonq.cli.reading.numbers import is_number
+from tritonq.cli.reading.source import Hints, Target
+from tritonq.core.errors import InvalidInput
+
+# A comma comes last, since it also turns up in the text and the numbers of tables that use another.
+_DELIMITERS = "\t;|,"
+WHOLE_LINE = "\0"
+"""The delimiter of a table with one column, whose cells spreadsheets may leave unquoted."""
+_LINES_SEARCHED = 30
+_Sample = dict[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    """0 if there is none, and the columns are named 1, 2, 3 and so on."""
+    names: list[str]
+    delimiter: str
+    choice: Choice
+
+
+def find_header(lines: list[str], targets: Sequence[Target], hints: Hints) -> Header:
+    declared = re.fullmatch(r'"?sep=(.)"?', lines[0], re.IGNORECASE)  # Excel's own hint.
+    given = hints.delimiter or (declared and declared[1])
+    delimiters = given or _DELIMITERS.replace(hints.decimal or " ", "")
+    first = hints.header_line or (2 if declared else 1)
+    samples = {each: _sample(lines, first, each) for each in delimiters}
+    delimiter = max(delimiters, key=lambda each: _evenness(samples[each]))
+    if not (sample := samples[delimiter]):
+        raise InvalidInput("it has no rows" if first == 1 else f"it has no rows from line {first} on")
+
+    if hints.header_line == 0:
+        return _headless(sample, delimiter, targets, hints)
+    line = next(iter(sample)) if hints.header_line else _first_full_line(sample)
+    if targets or hints.columns:
+        searched = [line] if hints.header_line else [each for each in sample if not _is_a_row(each, sample)]
+        if header := _by_names(searched, samples, targets, hints):
+            return header
+    names = sample[line]
+    if hints.header_line is None and all(is_number(name) for name in names if name.strip()) and names[0]:
+        return _of_numbers(line, sample, delimiter, targets, hints)
+    return Header(line, names, _or_whole(delimiter, names), _choose_or_all(line, names, targets, hints))
+
+
+def _sample(lines: list[str], first: int, delimiter: str) -> _Sample:
+    """The first lines that hold something, each split on its own so that a title's quote spoils no other."""
+    split = (
+        (number, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+        for number, line in enumerate(lines[first - 1 :], first)
+    )
+    return dict(islice(((n, cells) for n, cells in split if _filled(cells)), _LINES_SEARCHED))
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def _evenness(sample: _Sample) -> int:
+    """How many lines agree on a number of columns, if that is more than one."""
+    widths = Counter(len(cells) for cells in sample.values() if len(cells) > 1)
+    return max(widths.values(), default=0)
+
+
+def _first_full_line(sample: _Sample) -> int:
+    """A title fills fewer cells than the rows do. A header leaves at most the first empty, for an index."""
+    usual, _ = max(Counter(map(_filled, sample.values())).items(), key=lambda count: count[::-1])
+    return next(line for line, cells in sample.items() if _filled(cells) + (not cells[0]) >= usual)
+
+
+def _is_a_row(line: int, sample: _Sample) -> bool:
+    """A row may happen to hold an input's name. It tells itself by its numbers, or by rows like it above."""
+    cells = sample[line]
+    above = [sample.get(line - back, []) for back in (1, 2)]
+    alike = [_filled(each) >= _filled(cells) for each in above]
+    return all(alike) or (alike[0] and any(map(is_number, cells)))
+
+
+def _by_names(
+    lines: list[int], samples: dict[str, _Sample], targets: Sequence[Target], hints: Hints
+) -> Header | None:
+    """The first of these lines that has all the names that are needed."""
+    if any("*" in option for option in hints.columns):
+        return None  # A title could match too.
+    for line in lines:
+        for delimiter in sorted(samples, key=lambda each: -len(samples[each].get(line, ()))):
+            names = samples[delimiter].get(line, [])
+            try:
+                return Header(
+                    line, names, _or_whole(delimiter, names), choose(names, targets, hints, "column")
+                )
+            except NoSuchName:
+                continue
+    return None
+
+
+def _or_whole(delimiter: str, names: list[str]) -> str:
+    return delimiter if len(names) > 1 else WHOLE_LINE
+
+
+def _choose_or_all(line: int, names: list[str], targets: Sequence[Target], hints: Hints) -> Choice:
+    """A numeric input takes all columns where no stray one, such as an id, can be among them."""
+    try:
+        return choose(names, targets, hints, "column")
+    except NoSuchName as error:
+        named = [at for at, name in enumerate(names) if name.strip()]
+        if len(targets) == 1 and targets[0].numeric and not (hints.columns or hints.labels):
+            worded = hints.header_line or not any(map(is_number, names))
+            if worded and len(named) == (targets[0].size or 1):
+                return {targets[0]: named}
+        raise InvalidInput(
+            f"line {line}: {error}. If this line is not the header, pass --header-line N, or 0 for none"
+        ) from None
+
+
+def _of_numbers(
+    line: int, sample: _Sample, delimiter: str, targets: Sequence[Target], hints: Hints
+) -> Header:
+    """A table that begins with numbers has no header, unless they are the names that pandas gives."""
+    if len(names := sample[line]) > 1 and names == [str(at) for at in range(len(names))]:
+        raise InvalidInput(
+            f"line {line} may be column numbers or a row: pass --header-line {line}, or --header-line 0"
+        )
+    return _headless({line: names}, delimiter, targets, hints)
+
+
+def _headless(sample: _Sample, delimiter: str, targets: Sequence[Target], hints: Hints) -> Header:
+    cells = next(iter(sample.values()))
+    names = [str(at + 1) for at in range(len(cells))]
+    if hints.columns or hints.labels or len(targets) > 1:
+        choice = choose(names, targets, hints, "column")
+    else:
+        last = max(at for at, cell in enumerate(cells) if cell.strip())
+        choice = {(targets[0] if targets else Target()): list(range(last + 1))}
+    return Header(0, names, _or_whole(delimiter, names), choice)

@@ -1,0 +1,81 @@
+"""What every reader takes and gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from tritonq.client.service import ModelInfo
+from tritonq.core.codec import BARE
+
+LABELS = "--sequence-ids"
+"""The name under which a reader gives the column of sequence labels."""
+
+
+class Format(StrEnum):
+    NPY = "npy"
+    NPZ = "npz"
+    TXT = "txt"
+    CSV = "csv"
+    TSV = "tsv"
+    JSONL = "jsonl"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What the user said about the file."""
+
+    format: Format | None = None
+    columns: Sequence[str] = ()
+    labels: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header_line: int | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """An input of the model. Its type and the shape of a row are unknown until a worker has seen it."""
+
+    name: str = BARE
+    datatype: str | None = None
+    dims: tuple[int, ...] = (-1,)
+    optional: bool = False
+
+    @property
+    def numeric(self) -> bool:
+        return self.datatype not in (None, "BYTES")
+
+    @property
+    def size(self) -> int | None:
+        """The values in a row, if the model fixes that."""
+        return None if -1 in self.dims else math.prod(self.dims)
+
+    def shaped(self, values: list[Any]) -> Any:
+        """A flat row, nested as the model wants it where that is clear."""
+        if len(values) != self.size:
+            return values
+        for length in reversed(self.dims):
+            values = [values[at : at + length] for at in range(0, len(values), length)]
+        return values[0]
+
+
+@dataclass
+class Contents:
+    inputs: dict[str, Any]
+    lines: list[int] | None = None
+    """The line on which each row begins."""
+    notes: list[str] = field(default_factory=list)
+    """What was left out or assumed."""
+
+
+def targets_of(model: ModelInfo) -> list[Target]:
+    optional = {each["name"] for each in model.config.get("input", ()) if each.get("optional")}
+    return [
+        Target(each["name"], each["datatype"], tuple(each["shape"][1:]), each["name"] in optional)
+        for each in model.metadata.get("inputs", ())
+    ]

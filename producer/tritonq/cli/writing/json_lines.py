@@ -1,0 +1,63 @@
+"""JSON Lines: an object a row, with the gateway's forms for bytes and for what is not finite."""
+
+from __future__ import annotations
+
+import base64
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from tritonq.cli.writing.outcome import Outcome, Span
+from tritonq.core.tensors import Array, is_float
+
+# ASCII only, so that no output can steer a terminal or break a line for a careless reader.
+_encode = json.JSONEncoder(allow_nan=False).encode
+
+
+def write_json_lines(file: BinaryIO, outcome: Outcome) -> None:
+    for span in outcome.spans:
+        for row, fields in _records(span):
+            line = {} if outcome.lines is None else {"line": int(outcome.lines[row])}
+            file.write(_encode({"row": row, **line, **fields}).encode() + b"\n")
+
+
+def _records(span: Span) -> Iterator[tuple[int, dict[str, Any]]]:
+    rows = span.stop - span.start
+    if span.responses is not None:
+        fields: dict[str, Any] = {"rows": rows} if rows > 1 else {}
+        fields["responses"] = [_plain_outputs(each) for each in span.responses]
+        yield span.start, fields | ({"error": span.errors[span.start]} if span.errors else {})
+    elif span.whole:
+        yield span.start, {"rows": rows, "outputs": _plain_outputs(span.outputs)}
+    else:
+        for offset, row in enumerate(range(span.start, span.stop)):
+            if row in span.errors:
+                yield row, {"error": span.errors[row]}
+            else:
+                own = {name: column[offset] for name, column in span.outputs.items()}
+                yield row, {"outputs": _plain_outputs(own)}
+
+
+def _plain_outputs(outputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: _plain(value) for name, value in outputs.items()}
+
+
+def _plain(value: Array | bytes) -> Any:
+    array = np.asarray(value, object if isinstance(value, bytes) else None)
+    if array.dtype.hasobject or (is_float(array.dtype) and not np.isfinite(array).all()):
+        return _spelled(array.tolist())
+    return array.tolist()
+
+
+def _spelled(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_spelled(each) for each in value]
+    if not isinstance(value, bytes):
+        return value if math.isfinite(value) else json.dumps(value)
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"b64": base64.b64encode(value).decode()}

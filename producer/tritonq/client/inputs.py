@@ -1,0 +1,189 @@
+"""Turns what users pass as `inputs` into columns, without changing a value."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tritonq.core.codec import BARE
+from tritonq.core.errors import InvalidInput
+from tritonq.core.tensors import DATATYPES, Array, Column, bytes_array
+
+_TEXT = (str, bytes, bytearray)
+_NUMBER = (int, float, np.number, np.bool_)
+_EXACT_IN_FLOAT = 2**53
+_DEEPEST = 32
+
+
+class _Refused(Exception):
+    """Why a value cannot be sent."""
+
+
+class _Uneven(_Refused):
+    pass
+
+
+def to_columns(inputs: object) -> dict[str, Column]:
+    if isinstance(inputs, _TEXT):
+        raise InvalidInput("inputs is a bare string: for one row of text, pass a list that holds it")
+    if not isinstance(inputs, Mapping):
+        if not (isinstance(inputs, list | tuple) or hasattr(inputs, "__array__")):
+            raise InvalidInput(
+                f"inputs is a {type(inputs).__name__}: pass a list, an array, or a dict of them by input name"
+            )
+        return {BARE: _column(BARE, inputs)}
+    if not inputs:
+        raise InvalidInput("inputs is empty: name at least one of the model's inputs")
+    for name in inputs:
+        if not (isinstance(name, str) and 0 < len(name) <= 256 and name.isprintable()):
+            raise InvalidInput(f"an input's name must be printable text of 1 to 256 characters: {name!r:.80}")
+    return {name: _column(name, inputs[name]) for name in sorted(inputs)}
+
+
+def describe(name: str) -> str:
+    return "the input" if name == BARE else f"input {name!r}"
+
+
+def _column(name: str, value: Any) -> Column:
+    try:
+        array = _array(value)
+    except _Refused as refused:
+        rows = value if isinstance(value, list | tuple) else _rows_of(value)
+        if not rows:
+            raise InvalidInput(f"{describe(name)} {refused}") from None
+        column = _by_row(name, rows)
+        if not isinstance(refused, _Uneven):
+            raise InvalidInput(f"{describe(name)} {refused}") from None
+        return column
+    return array.reshape(1) if array.ndim == 0 else array
+
+
+def _rows_of(value: Any) -> list[Any]:
+    """The rows of an array whose problem may lie in one of them."""
+    if not hasattr(value, "__array__"):
+        return []
+    with contextlib.suppress(Exception):
+        array = np.asanyarray(value)
+        if array.ndim and (array.dtype.kind in "OUT" or np.ma.is_masked(array)):
+            return list(array)
+    return []
+
+
+def _by_row(name: str, rows: list[Any] | tuple[Any, ...]) -> list[Array]:
+    """One array a row. Raises for the first row at fault."""
+    column: list[Array] = []
+    is_text = None
+    for number, row in enumerate(rows):
+        try:
+            column.append(array := _array(row))
+            if array.size:
+                is_text = array.dtype.hasobject if is_text is None else is_text
+                if is_text != array.dtype.hasobject:
+                    raise _Refused("mixes text and numbers with the rows before it: use one kind")
+        except _Refused as refused:
+            raise InvalidInput(f"{describe(name)}, row {number}, {refused}") from None
+    return column
+
+
+def _array(value: Any) -> Array:
+    """An array of one of Triton's types, in any byte order and layout."""
+    if type(value) is np.ndarray and value.dtype in DATATYPES and not value.dtype.hasobject:
+        return value
+    if isinstance(value, (list, tuple, *_TEXT)):
+        return _from_nested(value)
+    if np.ma.is_masked(value):
+        raise _Refused("has masked values: fill them first")
+    if not (hasattr(value, "__array__") or isinstance(value, (*_NUMBER, range, memoryview))):
+        raise _Refused(_not_a_value(value))
+    try:
+        array = np.asarray(value)
+    except Exception as error:
+        raise _Refused(f"cannot be read as an array: {error}") from None
+    if array.dtype.kind in "OSUT":
+        items = array.tolist() if array.ndim else [array.item()]
+        converted = _from_elements(items) if array.size else array.astype(object)
+        return converted if array.ndim else converted.reshape(converted.shape[1:])
+    if array.dtype not in DATATYPES and array.dtype.newbyteorder() not in DATATYPES:
+        raise _Refused(f"has type {array.dtype}, which Triton lacks: use bools, integers, floats or text")
+    return array
+
+
+def _from_nested(value: Any) -> Array:
+    """Lets NumPy read plain numbers, and reads anything that it would change element by element."""
+    first = value
+    for _ in range(_DEEPEST):
+        if isinstance(first, list | tuple) and first:
+            first = first[0]
+    if not isinstance(first, _TEXT) and not _hides_from_numpy(value):
+        with contextlib.suppress(Exception):
+            array = np.asarray(value)
+            if array.dtype in DATATYPES and not array.dtype.hasobject and not _may_have_rounded(array):
+                return array
+    return _from_elements(value)
+
+
+def _hides_from_numpy(value: Any) -> bool:
+    return any(isinstance(row, np.ma.MaskedArray | bytearray) for row in value)
+
+
+def _may_have_rounded(array: Array) -> bool:
+    return array.dtype == np.float64 and bool((np.abs(array[np.isfinite(array)]) >= _EXACT_IN_FLOAT).any())
+
+
+def _from_elements(value: Any) -> Array:
+    shape: list[int] = []
+    elements = list(_flatten(value, shape, [], 0))
+    if elements and all(isinstance(element, _TEXT) for element in elements):
+        try:
+            encoded = [each.encode() if isinstance(each, str) else bytes(each) for each in elements]
+        except UnicodeEncodeError:
+            raise _Refused("holds a lone surrogate, which UTF-8 cannot carry: pass bytes instead") from None
+        return bytes_array(encoded, tuple(shape))
+    for element in elements:
+        if not isinstance(element, int | float):
+            mixed = isinstance(element, _TEXT) and any(isinstance(each, int | float) for each in elements)
+            if mixed or not isinstance(element, _TEXT):
+                raise _Refused("mixes text and numbers: use one kind" if mixed else _not_a_value(element))
+    return _exact_numbers(elements).reshape(shape)
+
+
+def _flatten(value: Any, shape: list[int], leaf_depth: list[int], depth: int) -> Iterator[Any]:
+    """Yields the elements as Python values, and fills in `shape`."""
+    if not isinstance(value, _TEXT) and hasattr(value, "__array__"):
+        value = _array(value).tolist()
+    if not isinstance(value, list | tuple):
+        leaf_depth[:] = [depth]
+        if depth != len(shape):
+            raise _Uneven("is not rectangular: only whole rows may differ in shape")
+        yield value
+        return
+    if depth >= _DEEPEST:
+        raise _Refused(f"is nested more than {_DEEPEST} deep")
+    if depth == len(shape) and not leaf_depth:
+        shape.append(len(value))
+    if depth >= len(shape) or shape[depth] != len(value):
+        raise _Uneven("is not rectangular: only whole rows may differ in shape")
+    for item in value:
+        yield from _flatten(item, shape, leaf_depth, depth + 1)
+
+
+def _exact_numbers(numbers: list[int | float]) -> Array:
+    if numbers and all(isinstance(number, bool) for number in numbers):
+        return np.array(numbers)
+    integers = [number for number in numbers if isinstance(number, int)]
+    with contextlib.suppress(OverflowError):
+        if len(integers) < len(numbers) and all(float(integer) == integer for integer in integers):
+            return np.array(numbers, np.float64)
+    if all(isinstance(number, int) or number.is_integer() for number in numbers):
+        for dtype in (np.int64, np.uint64):
+            with contextlib.suppress(OverflowError):
+                return np.array([int(number) for number in numbers], dtype)
+    raise _Refused("holds integers that no one 64-bit type keeps exactly: pass an array of the type you mean")
+
+
+def _not_a_value(value: object) -> str:
+    what = "None" if value is None else f"a {type(value).__name__}"
+    return f"holds {what}: use numbers, str or bytes"

@@ -1,0 +1,125 @@
+"""The blocking client."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, Self, Unpack, overload
+
+from tritonq.client.service import JobService, ModelInfo, checked_id, checked_ids
+from tritonq.client.stats import Stats, read_stats
+from tritonq.client.steps import iterate, run
+from tritonq.core.errors import TritonqError
+from tritonq.core.options import JobOptions
+from tritonq.core.results import Part, Result
+from tritonq.core.status import JobStatus
+
+
+class Job:
+    """A handle on a job. It holds only the id, so any process can make one with `Client.job`."""
+
+    def __init__(self, core: JobService, job_id: str) -> None:
+        self._service = core
+        self.id = job_id
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    def status(self) -> JobStatus:
+        return self._service.status(self.id)
+
+    def wait(self, timeout: float | None = None) -> JobStatus:
+        """The final status, whichever it is. Raises `WaitTimeout` if the job outlasts `timeout`."""
+        return run(self._service.reader(timeout).wait(self.id))
+
+    def result(self, timeout: float | None = None, partial: bool = False) -> Result:
+        """The outputs, or the job's error. `partial` gives what is done when the job or the wait ends."""
+        return run(self._service.reader(timeout).result(self.id, partial=partial))
+
+    def stream(self, after: str | None = None, timeout: float | None = None) -> Iterator[Part]:
+        """The output while the job runs, from the start or from after a part's `cursor`."""
+        return iterate(self._service.reader(timeout).stream(self.id, after))
+
+    def cancel(self) -> JobStatus:
+        """Stops the job, unless it has ended. Returns its status."""
+        return self._service.cancel(self.id)
+
+    def retry(self) -> JobStatus:
+        """Resumes a failed, canceled or timed-out job, and leaves any other alone. Returns its status."""
+        return self._service.retry(self.id)
+
+    def delete(self) -> None:
+        """Cancels the job if need be, and removes it with its result."""
+        self._service.delete(self.id)
+
+
+class Client:
+    """Submits jobs and fetches results. One client serves many threads, and survives a fork.
+
+    `settings` override the `TRITONQ_*` variables and the TOML file. Nothing connects until first use.
+    """
+
+    def __init__(self, redis_url: str | None = None, **settings: Any) -> None:
+        self._service = JobService(redis_url, settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def submit(self, model: str, inputs: Any, **options: Unpack[JobOptions]) -> Job:
+        """Stores a job. `inputs` maps names to arrays or lists; a bare one serves a one-input model."""
+        return self.job(self._service.submit(model, inputs, options))
+
+    def submit_many(
+        self, model: str, list_of_inputs: Sequence[Any], **options: Unpack[JobOptions]
+    ) -> list[Job]:
+        """Stores a job for each item, in few round trips. An error part-way has the `accepted` jobs."""
+        return self._service.submit_many(model, list_of_inputs, options, self.job)
+
+    def infer(
+        self, model: str, inputs: Any, timeout: float | None = None, **options: Unpack[JobOptions]
+    ) -> Result:
+        """Submits and waits. `timeout` is the job's deadline, and giving up cancels the job."""
+        return run(self._service.infer(model, inputs, timeout, options))
+
+    @overload
+    def results(
+        self,
+        jobs: Iterable[Job | str],
+        timeout: float | None = None,
+        return_exceptions: Literal[False] = False,
+    ) -> list[Result]: ...
+
+    @overload
+    def results(
+        self, jobs: Iterable[Job | str], timeout: float | None = None, return_exceptions: bool = False
+    ) -> list[Result | TritonqError]: ...
+
+    def results(
+        self, jobs: Iterable[Job | str], timeout: float | None = None, return_exceptions: bool = False
+    ) -> list[Any]:
+        """The results in order, in few round trips. `return_exceptions` puts a job's error in its place."""
+        return run(self._service.reader(timeout).results(checked_ids(jobs), keep_errors=return_exceptions))
+
+    def job(self, id: str) -> Job:
+        """A handle on the job with this id. It does no I/O."""
+        return Job(self._service, checked_id(id))
+
+    def jobs(
+        self, state: str | None = None, model: str | None = None, limit: int = 100, after: str | None = None
+    ) -> list[JobStatus]:
+        """Statuses, newest first. For the next page, pass the last one's id as `after`."""
+        return self._service.jobs(state, model, limit, after)
+
+    def models(self) -> list[ModelInfo]:
+        """The models that the workers have seen."""
+        return self._service.models()
+
+    def stats(self) -> Stats:
+        """Throughput, backlog and waiting times, for each model."""
+        return read_stats(self._service.redis)
+
+    def close(self) -> None:
+        """Closes the connections. The jobs go on."""
+        self._service.close()

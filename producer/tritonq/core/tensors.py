@@ -1,0 +1,110 @@
+"""Tensors as Triton types them, and as msgpack stores them."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import ml_dtypes
+import msgpack_numpy
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Column = Array | list[Array]
+"""One tensor of a job: an array whose axis 0 is rows, or one array a row where their shapes differ."""
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+DTYPES: dict[str, np.dtype[Any]] = {
+    "BOOL": np.dtype(np.bool_),
+    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
+    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
+    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
+    "BF16": BFLOAT16,
+    "BYTES": np.dtype(object),
+}
+"""By Triton's names. A BYTES tensor is an object array that holds only `bytes`."""
+DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
+_PLAIN = {dtype.str for dtype in DTYPES.values() if dtype.kind in "biuf"}
+_LENGTH = struct.Struct("<I")
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def is_plain(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of NumPy's own numbers, in the byte order that Triton and the store use."""
+    return dtype.str in _PLAIN
+
+
+def bytes_array(values: list[bytes], shape: tuple[int, ...]) -> Array:
+    array = np.empty(len(values), dtype=object)
+    array[:] = values
+    return array.reshape(shape)
+
+
+def to_raw(array: Array) -> bytes:
+    """Returns Triton's binary form of a tensor, in which each BYTES element follows its four-byte length."""
+    if array.dtype.hasobject:
+        return b"".join([_LENGTH.pack(len(value)) + value for value in array.flat])
+    return array.tobytes()
+
+
+def from_raw(data: bytes | memoryview, dtype: np.dtype[Any], count: int) -> Array | None:
+    """Reverses `to_raw` into a flat array, or returns None unless `data` holds exactly `count` elements."""
+    if not dtype.hasobject:
+        return np.frombuffer(data, dtype) if len(data) == count * dtype.itemsize else None
+    values: list[bytes] = []
+    at = 0
+    while len(values) < count and at + _LENGTH.size <= len(data):
+        start = at + _LENGTH.size
+        at = start + _LENGTH.unpack_from(data, at)[0]
+        values.append(bytes(data[start:at]))
+    return bytes_array(values, (count,)) if len(values) == count and at == len(data) else None
+
+
+def filled(rows: int, like: Array) -> Array:
+    """The rows that stand in for missing ones: NaN, 0, False or empty bytes."""
+    filler = np.nan if is_float(like.dtype) else b"" if like.dtype.hasobject else 0
+    return np.full((rows, *like.shape[1:]), filler, dtype=like.dtype)
+
+
+def size_of(array: Array) -> int:
+    """Bytes on the wire, where each BYTES element has a four-byte length."""
+    return sum(map(len, array.flat)) + 4 * array.size if array.dtype.hasobject else array.nbytes
+
+
+def row_sizes(column: Column) -> Array:
+    if isinstance(column, list):
+        return np.fromiter(map(size_of, column), np.int64, len(column))
+    if column.dtype.hasobject and column.size:
+        lengths = np.fromiter(map(len, column.flat), np.int64, column.size) + 4
+        sizes: Array = lengths.reshape(len(column), -1).sum(axis=1)
+        return sizes
+    return np.full(len(column), column[:1].nbytes)
+
+
+def pack(column: Column) -> list[Any]:
+    """What msgpack writes for a tensor. msgpack-numpy sees only plain numbers, since it pickles the rest."""
+    if isinstance(column, list):
+        return ["rows", [pack(row) for row in column]]
+    if column.dtype.hasobject:
+        return ["bytes", column.ravel().tolist(), column.shape]
+    if column.dtype == BFLOAT16:
+        return ["bf16", pack(column.view(np.uint16))[1]]
+    return ["array", msgpack_numpy.encode(np.asarray(column, column.dtype.newbyteorder("<"), order="C"))]
+
+
+def unpack(packed: list[Any]) -> Any:
+    """The column that `pack` was given. Numbers come back read-only."""
+    match packed:
+        case ["array", {b"nd": True, b"kind": b"", b"type": str(dtype)} as array] if dtype in _PLAIN:
+            return msgpack_numpy.decode(array)
+        case ["bf16", array]:
+            return unpack(["array", array]).view(BFLOAT16)
+        case ["bytes", list(values), shape] if all(type(value) is bytes for value in values):
+            return bytes_array(values, tuple(shape))
+        case ["rows", list(rows)]:
+            return [unpack(row) for row in rows]
+    raise ValueError("not a tensor in a form that tritonq writes")

@@ -1,0 +1,75 @@
+"""Every refusal as a status and a body of `error` and `code`."""
+
+from __future__ import annotations
+
+import math
+
+from tritonq.core import errors
+
+_STATUSES = {
+    "invalid_input": 400,
+    "unauthorized": 401,
+    "not_found": 404,
+    "job_not_found": 404,
+    "model_not_found": 404,
+    "version_gone": 404,
+    "method_not_allowed": 405,
+    "not_finished": 409,
+    "canceled": 409,
+    "unsupported_format": 409,
+    "data_lost": 409,
+    "too_large": 413,
+    "unsupported_encoding": 415,
+    "idempotency_conflict": 422,
+    "model_error": 422,
+    "queue_full": 429,
+    "internal_error": 500,
+}
+"""Any other code is a 503."""
+_CODES: dict[type[errors.TritonqError], str] = {
+    errors.InvalidInput: "invalid_input",
+    errors.JobNotFound: "job_not_found",
+    errors.JobCanceled: "canceled",
+    errors.DeadlineExceeded: "deadline_exceeded",
+    errors.WaitTimeout: "not_finished",
+    errors.QueueFull: "queue_full",
+    errors.IdempotencyConflict: "idempotency_conflict",
+    errors.UnsupportedFormat: "unsupported_format",
+}
+
+
+class Refusal(errors.TritonqError):
+    """An answer other than success. The code decides the status, unless one is given."""
+
+    def __init__(
+        self, code: str, message: str, *, job_id: str | None = None, status: int | None = None
+    ) -> None:
+        super().__init__(message, job_id=job_id)
+        self.code = code
+        self.status = status or _STATUSES.get(code, 503)
+        self.headers: dict[str, str] = {}
+        if self.status == 401:
+            self.headers["WWW-Authenticate"] = "Bearer"
+        if self.status in (429, 503) or code == "not_finished":
+            self.headers["Retry-After"] = "1"
+
+    @classmethod
+    def of(cls, error: errors.TritonqError, status: int | None = None) -> Refusal:
+        if isinstance(error, Refusal):
+            return error
+        code = error.code if isinstance(error, errors.JobFailed) else _CODES.get(type(error))
+        refusal = cls(code or "store_unavailable", str(error), job_id=error.job_id, status=status)
+        if isinstance(error, errors.QueueFull):
+            refusal.headers["Retry-After"] = str(math.ceil(error.retry_after))
+        return refusal
+
+    def body(self) -> dict[str, str]:
+        return {"error": str(self), "code": self.code} | ({"job_id": self.job_id} if self.job_id else {})
+
+
+def invalid(message: str) -> Refusal:
+    return Refusal("invalid_input", message)
+
+
+def too_large(what: str, limit: int, remedy: str) -> Refusal:
+    return Refusal("too_large", f"{what} is over the limit of {limit:,}: {remedy}")

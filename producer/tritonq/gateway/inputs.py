@@ -1,0 +1,107 @@
+"""From a request's tensors to a job's inputs. What is declared is checked before anything is built on it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+from tritonq.core.settings import ClientSettings
+from tritonq.core.tensors import DTYPES, Array, Column
+from tritonq.gateway import values
+from tritonq.gateway.errors import invalid, too_large
+from tritonq.gateway.schema import InferenceRequest, Input
+from tritonq.gateway.values import BadValue
+
+_MOST_STRINGS = 1 << 24
+"""Each is a Python object, many times the four bytes that it can take in a request."""
+_MOST_EMPTY = 1 << 20
+"""An empty tensor costs its sender nothing, whatever its other dimensions."""
+
+
+def check_limits(request: InferenceRequest, settings: ClientSettings) -> None:
+    if len(request.inputs) > settings.max_tensors:
+        raise too_large("the number of inputs", settings.max_tensors, "send fewer, or raise max_tensors")
+    size = strings = 0
+    for tensor in request.inputs:
+        rows = len(tensor.row_shapes) if tensor.row_shapes else math.prod(tensor.shape[:1])
+        if rows > settings.max_job_rows:
+            raise too_large(
+                "the number of rows", settings.max_job_rows, "split the job, or raise max_job_rows"
+            )
+        count, dtype = math.prod(tensor.shape), DTYPES[tensor.datatype]
+        size += count * (4 if dtype.hasobject else dtype.itemsize)
+        strings += count if dtype.hasobject else 0
+    if size > settings.max_job_bytes:
+        raise too_large("the inputs' size", settings.max_job_bytes, "split the job, or raise max_job_bytes")
+    if strings > _MOST_STRINGS:
+        raise too_large("the number of BYTES elements", _MOST_STRINGS, "split the job")
+
+
+def job_inputs(request: InferenceRequest, text: bytes, binary: memoryview) -> dict[str, Column] | Column:
+    names = [tensor.name for tensor in request.inputs]
+    if len(names) > 1 and (None in names or len(set(names)) < len(names)):
+        raise invalid("each input needs a name of its own")
+    columns = [_column(tensor, flat) for tensor, flat in flat_arrays(request, text, binary)]
+    return columns[0] if names == [None] else dict(zip(map(str, names), columns, strict=True))
+
+
+def flat_arrays(request: InferenceRequest, text: bytes, binary: memoryview) -> Iterator[tuple[Input, Array]]:
+    sizes = [tensor.parameters.binary_data_size if tensor.parameters else None for tensor in request.inputs]
+    if (declared := sum(filter(None, sizes))) != len(binary):
+        raise invalid(
+            f"the inputs' binary_data_size adds up to {declared:,}, but {len(binary):,} bytes follow the "
+            "JSON, whose length Inference-Header-Content-Length gives"
+        )
+    bare_infinity = b"Infinity" in text
+    for tensor, size in zip(request.inputs, sizes, strict=True):
+        dtype = DTYPES[tensor.datatype]
+        try:
+            count = _count(tensor)
+            if size is None and isinstance(tensor.data, list):
+                elements = _flatten(tensor.data, tensor.shape)
+                yield tensor, values.from_json(elements, dtype, bare_infinity=bare_infinity)
+            elif size is not None and tensor.data is None:
+                yield tensor, values.from_binary(binary[:size], dtype, count)
+                binary = binary[size:]
+            else:
+                raise BadValue("needs either a list as its data, or parameters.binary_data_size")
+        except BadValue as why:
+            name = "the input" if tensor.name is None else f"input {tensor.name!r:.80}"
+            raise invalid(f"{name} {why}") from None
+
+
+def _count(tensor: Input) -> int:
+    shapes = [tensor.shape, *(tensor.row_shapes or ())]
+    if sum(math.prod(filter(None, shape)) - 1 for shape in shapes if 0 in shape) >= _MOST_EMPTY:
+        raise BadValue(f"has a dimension of 0 beside others that multiply to over {_MOST_EMPTY:,}")
+    if tensor.row_shapes is not None:
+        total = sum(map(math.prod, tensor.row_shapes))
+        if tensor.shape != [total]:
+            raise BadValue(f"has row_shapes, so it must be flat, with shape [{total}]: the rows end to end")
+    return math.prod(tensor.shape)
+
+
+def _flatten(data: list[Any], shape: Sequence[int]) -> list[Any]:
+    if data and isinstance(data[0], list):
+        level = [data]
+        for size in shape:
+            if any(type(item) is not list or len(item) != size for item in level):
+                raise BadValue(
+                    f"has data that is neither flat nor nested as its shape {shape} is; for rows of "
+                    "different shapes, use row_shapes"
+                )
+            level = list(chain.from_iterable(level))
+        return level
+    if len(data) != math.prod(shape):
+        raise BadValue(f"has {len(data):,} elements, but its shape {shape} needs {math.prod(shape):,}")
+    return data
+
+
+def _column(tensor: Input, flat: Array) -> Column:
+    shapes = tensor.row_shapes
+    if not shapes:
+        return flat.reshape(tensor.shape)
+    spans = pairwise(accumulate(map(math.prod, shapes), initial=0))
+    return [flat[start:stop].reshape(shape) for (start, stop), shape in zip(spans, shapes, strict=True)]

@@ -1,0 +1,92 @@
+"""The form of a request's JSON. It both checks requests and describes them in the OpenAPI document."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationError, WithJsonSchema
+from pydantic_core import from_json
+
+from tritonq.core.tensors import DTYPES
+from tritonq.core.text import did_you_mean
+from tritonq.gateway.errors import invalid
+
+_Size = Annotated[int, Field(ge=0, lt=2**53)]
+Shape = Annotated[list[_Size], Field(max_length=32, fail_fast=True)]
+_DATA = {"type": "array", "description": "The elements in row-major order, flat or nested as the shape is."}
+_HINTS = {
+    "shape": "give each dimension's size; for rows of different shapes, use row_shapes",
+    "shared_memory_region": "a queue cannot use shared memory, so send the data itself",
+    "classification": "the gateway does not classify, so ask for the scores themselves",
+}
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+
+class InputParameters(_Strict):
+    binary_data_size: _Size | None = None
+    content_type: str | None = Field(default=None, description="Sent by some clients, and ignored.")
+
+
+class Input(_Strict):
+    name: str | None = Field(default=None, description="A model's only input needs no name.")
+    datatype: Literal[tuple(DTYPES)]  # type: ignore[valid-type]
+    shape: Shape
+    row_shapes: Annotated[list[Shape], Field(fail_fast=True)] | None = Field(
+        default=None, description="Cuts a flat tensor into rows of different shapes."
+    )
+    data: Annotated[SkipValidation[list[Any] | None], WithJsonSchema(_DATA)] = None
+    parameters: InputParameters | None = None
+
+
+class OutputParameters(_Strict):
+    binary_data: bool | None = None
+
+
+class RequestedOutput(_Strict):
+    name: str
+    parameters: OutputParameters | None = None
+
+
+class InferenceRequest(_Strict):
+    id: str | None = Field(
+        default=None, max_length=1024, description="Echoed by `infer`. A job has an id of its own."
+    )
+    inputs: list[Input] = Field(min_length=1, fail_fast=True)
+    outputs: Annotated[list[RequestedOutput], Field(fail_fast=True)] | None = None
+    parameters: dict[str, Any] | None = Field(default=None, description="Passed to the model.")
+    options: dict[str, Any] | None = None
+
+
+def parse(text: bytes) -> InferenceRequest:
+    try:
+        # This parser keeps 64-bit integers, takes the bare NaN that tritonclient writes, and bounds nesting.
+        document = from_json(text.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        why = str(error).replace("recursion limit exceeded", "nested too deeply")
+        raise invalid(
+            f"the body is not valid UTF-8 JSON ({why}); if binary tensors follow the JSON, give its length "
+            "in Inference-Header-Content-Length"
+        ) from None
+    try:
+        return InferenceRequest.model_validate(document)
+    except ValidationError as error:
+        problems = error.errors(include_input=False, include_url=False)
+        raise invalid("; ".join(map(_explain, problems[:3]))) from None
+
+
+def _explain(problem: Any) -> str:
+    path = problem["loc"]
+    where = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in path)[1:]
+    hint = next((f" ({_HINTS[step]})" for step in path if step in _HINTS), "")
+    if problem["type"] == "extra_forbidden":
+        if len(path) == 1:
+            hint = (
+                did_you_mean(path[0][:80], InferenceRequest.model_fields) or " (job options go in `options`)"
+            )
+        return f"unknown field {where!r}{hint}"
+    if problem["type"] == "model_type":
+        return f"{where or 'the body'} must be a JSON object"
+    return f"{where}: {problem['msg']}{hint}"

@@ -1,0 +1,257 @@
+"""Talking to Redis: a bounded pool, patience through outages, and the translation of its errors."""
+
+from __future__ import annotations
+
+import logging
+import queue
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import hiredis
+import redis
+from redis import exceptions
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
+
+from tritonq.core.errors import QueueFull, StoreUnavailable
+from tritonq.core.per_process import PerProcess
+from tritonq.core.redis_address import RedisAddress
+from tritonq.core.settings import ClientSettings
+
+Command = Sequence[str | bytes | int | list[memoryview]]
+"""A large value comes last, as a list of its parts, which are sent from where they lie."""
+
+_log = logging.getLogger("tritonq")
+_POOL_SIZE = 16
+_SOCKET_TIMEOUT = 5.0
+_FIRST_CONTACT_PATIENCE = 1.0
+_PRIMARY_RECHECK = 0.5
+_OLDEST_REDIS = 7
+_PASSING_REPLIES = ("BUSY ", "MASTERDOWN", "NOREPLICAS", "MISCONF", "READONLY", "UNBLOCKED")
+
+
+class Outage(StoreUnavailable):
+    """Redis is away for now, as opposed to refusing us."""
+
+
+class _Pool:
+    """Lends a bounded number of connections, the last used first. None stands for one not yet opened."""
+
+    def __init__(self) -> None:
+        self.idle: list[Any] = []
+        self._places: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(_POOL_SIZE):
+            self.put(None)
+
+    def get(self) -> Any:
+        self._places.get()
+        return self.idle.pop()
+
+    def put(self, link: Any) -> None:
+        self.idle.append(link)
+        self._places.put(None)
+
+
+class Connection:
+    """Runs commands that are safe to run twice, and tries them again for `redis_patience` seconds."""
+
+    def __init__(self, settings: ClientSettings) -> None:
+        self.prefix = f"{settings.namespace}:"
+        self.address = settings.redis
+        self._patience = settings.redis_patience
+        self._pool = PerProcess(_Pool)
+        self._sentinel = PerProcess(lambda: _sentinel(self.address))
+        self._primary: tuple[str, int] | None = None
+        self._ask_sentinels_at = 0.0
+        self.ever_reached = False
+
+    def key(self, kind: str, name: str | None = None) -> str:
+        return self.prefix + kind if name is None else f"{self.prefix}{kind}:{name}"
+
+    def keys(self, kinds: Sequence[str], names: Iterable[str]) -> list[str]:
+        """For each name in turn, its key of each kind."""
+        starts = [self.key(kind, "") for kind in kinds]
+        return [start + name for name in names for start in starts]
+
+    def execute(self, *command: str | bytes | int) -> Any:
+        return self.pipeline([command])[0]
+
+    def pipeline(self, commands: Sequence[Command], *, patience: float | None = None) -> list[Any]:
+        """The replies to commands sent together, on one connection."""
+        if patience is None:
+            # A server that never answered is more likely a typo than an outage.
+            patience = self._patience if self.ever_reached else min(self._patience, _FIRST_CONTACT_PATIENCE)
+        give_up_at, pause = time.monotonic() + patience, 0.0
+        while True:
+            try:
+                return self._send(commands)
+            except exceptions.NoScriptError:
+                raise
+            except exceptions.RedisError as error:
+                if not _will_pass(error) or (pause and time.monotonic() >= give_up_at):
+                    raise self._translate(error) from None
+            time.sleep(pause)
+            pause = min(0.25, 2 * pause or 0.02)
+
+    def transaction(self, commands: Sequence[Command]) -> list[Any]:
+        replies: list[Any] = self.pipeline([("MULTI",), *commands, ("EXEC",)])[-1]
+        return replies
+
+    def info(self) -> dict[str, str]:
+        return _fields(self.execute("INFO"))
+
+    def open(self) -> Any:
+        """A connection of the caller's own."""
+        address = self.address
+        options: dict[str, Any] = {
+            "db": address.db,
+            "username": address.username,
+            "password": address.password,
+            "protocol": 2,
+            "socket_timeout": _SOCKET_TIMEOUT,
+            "socket_read_size": 1 << 18,
+            "retry": Retry(NoBackoff(), 0),
+        }
+        if address.socket:
+            return redis.UnixDomainSocketConnection(address.socket, **options)  # type: ignore[abstract, no-untyped-call]
+        host, port = self.primary()
+        kind = redis.SSLConnection if address.tls else redis.Connection
+        return kind(host=host, port=port, socket_connect_timeout=2, **options, **address.tls or {})
+
+    def primary(self) -> tuple[str, int]:
+        """Where Redis is now. A planned failover leaves the old primary writable, so we keep asking."""
+        if self.address.service is None:
+            return self.address.hosts[0]
+        if self._primary is None or time.monotonic() > self._ask_sentinels_at:
+            asked_at = time.monotonic()
+            self._ask_sentinels_at = asked_at + _PRIMARY_RECHECK
+            try:
+                self._primary = self._sentinel.get().discover_master(self.address.service)
+            except exceptions.ConnectionError:
+                if self._primary is None:
+                    raise
+                # Sentinels that time out must not hold up the work of a primary that answers.
+                self._ask_sentinels_at += 5 * (time.monotonic() - asked_at)
+        return self._primary
+
+    def moved(self, link: Any) -> bool:
+        return self.address.service is not None and (link.host, link.port) != self.primary()
+
+    def close(self) -> None:
+        pool = self._pool.take()
+        for link in filter(None, pool.idle if pool else ()):
+            link.disconnect()
+
+    def _send(self, commands: Sequence[Command]) -> list[Any]:
+        pool = self._pool.get()
+        link = pool.get()
+        try:
+            if link is not None and self.moved(link):
+                link.disconnect()
+                link = None
+            link = link or self.open()
+            if not self.ever_reached:
+                self._inspect(link)
+            return _exchange(link, commands)
+        except BaseException:
+            # Replies may still be on their way, and the next caller must not read them as its own.
+            if link is not None:
+                link.disconnect()
+            link = None
+            raise
+        finally:
+            pool.put(link)
+
+    def _inspect(self, link: Any) -> None:
+        try:
+            info = _fields(_exchange(link, [("INFO",)])[0])
+        except exceptions.NoPermissionError:
+            info = {}
+        check_version(info, self.address)
+        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+            _log.warning(
+                "Redis at %s evicts keys when it is full (maxmemory-policy %s), which loses jobs and "
+                "results: set maxmemory-policy noeviction",
+                self.address,
+                policy,
+            )
+        self.ever_reached = True
+
+    def _translate(self, error: exceptions.RedisError) -> Exception:
+        if isinstance(error, exceptions.OutOfMemoryError) or "because of: OOM" in str(error):
+            return QueueFull("Redis is out of memory: try again later, or raise its maxmemory", retry_after=5)
+        if isinstance(error, exceptions.AuthenticationError):
+            problem = "refused the login: check the user name and password in TRITONQ_REDIS_URL"
+        elif isinstance(error, exceptions.NoPermissionError) or str(error).startswith("ACL failure"):
+            problem = f"refused a command ({error}): give the user the rights that docs/redis.md lists"
+        elif isinstance(error, MasterNotFoundError):
+            problem = (
+                "has no primary that a Sentinel names: start the Sentinels, or correct their addresses, "
+                "the service's name and sentinel_password in TRITONQ_REDIS_URL"
+            )
+        elif isinstance(error, exceptions.ReadOnlyError):
+            problem = "is a read-only replica: point TRITONQ_REDIS_URL at the primary or its Sentinels"
+        elif _will_pass(error):
+            problem = f"cannot be reached ({error}): start it (`tritonq up`), or correct TRITONQ_REDIS_URL"
+        else:
+            problem = f"answered with an error: {error}"
+        return (Outage if _will_pass(error) else StoreUnavailable)(f"Redis at {self.address} {problem}")
+
+
+def check_version(info: dict[str, str], address: RedisAddress) -> None:
+    version = info.get("redis_version")
+    if version and int(version.split(".")[0]) < _OLDEST_REDIS:
+        raise StoreUnavailable(f"Redis at {address} is version {version}: use Redis 7 or Valkey")
+
+
+def _exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
+    link.send_packed_command(_packed(commands), check_health=False)
+    replies = [link.read_response() for _ in commands]
+    for command, reply in zip(commands, replies, strict=True):
+        for each in reply if command[0] == "EXEC" else ():
+            if isinstance(each, exceptions.RedisError):
+                raise each
+    return replies
+
+
+def _packed(commands: Sequence[Any]) -> list[Any]:
+    packed: list[Any] = [b""]
+    for command in commands:
+        if isinstance(parts := command[-1], list):
+            with_no_value: Any = (*command[:-1], b"")
+            up_to_length = hiredis.pack_command(with_no_value).removesuffix(b"0\r\n\r\n")
+            packed[-1] += b"%b%d\r\n" % (up_to_length, sum(map(len, parts)))
+            packed += [*parts, b"\r\n"]
+        else:
+            packed[-1] += hiredis.pack_command(tuple(command))
+    return packed
+
+
+def _fields(info: bytes) -> dict[str, str]:
+    return dict(line.split(":", 1) for line in info.decode(errors="replace").splitlines() if ":" in line)
+
+
+def _will_pass(error: exceptions.RedisError) -> bool:
+    if isinstance(error, exceptions.AuthenticationError):
+        return False
+    passing = (
+        exceptions.ConnectionError,
+        exceptions.TimeoutError,
+        exceptions.ReadOnlyError,
+        exceptions.MasterDownError,
+    )
+    return isinstance(error, passing) or str(error).startswith(_PASSING_REPLIES)
+
+
+def sentinel_options(address: RedisAddress) -> dict[str, Any]:
+    """How to talk to the Sentinels themselves."""
+    tls = {"ssl": True, **address.tls} if address.tls else {}
+    # Left alone, redis-py would try a dead Sentinel again and again before it asks the next.
+    quick = {"socket_timeout": 1, "socket_connect_timeout": 1, "retry": Retry(NoBackoff(), 0)}
+    return quick | address.sentinel_login | tls
+
+
+def _sentinel(address: RedisAddress) -> Any:
+    return redis.Sentinel(address.hosts, sentinel_kwargs=sentinel_options(address))

@@ -1,0 +1,50 @@
+"""The workers that are alive on this host, whether or not they still talk to Redis.
+
+Each holds a lock on a file of its own. A frozen process keeps its lock and a dead one loses it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import IO
+
+from tritonq_workers.settings import WorkerSettings
+
+
+def sign(settings: WorkerSettings, name: str) -> IO[bytes] | None:
+    """Enters this process for as long as the file returned is kept. A read-only host has no roll."""
+    with contextlib.suppress(OSError):
+        file = tempfile.NamedTemporaryFile(prefix=_prefix(settings), buffering=0)  # noqa: SIM115
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        file.write(f"{os.getpid()} {name}".encode())
+        return file
+    return None
+
+
+def alive(settings: WorkerSettings) -> list[tuple[int, str]]:
+    """The process id and name of each."""
+    found = []
+    with contextlib.suppress(OSError):
+        found = [_signer(path) for path in Path(tempfile.gettempdir()).glob(f"{_prefix(settings)}*")]
+    return sorted(filter(None, found))
+
+
+def _signer(path: Path) -> tuple[int, str] | None:
+    with contextlib.suppress(OSError, ValueError), path.open() as file:
+        pid, name = file.read().split(" ", 1)
+        try:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return int(pid), name
+        path.unlink()  # A killed worker left it behind.
+    return None
+
+
+def _prefix(settings: WorkerSettings) -> str:
+    deployment = f"{settings.redis}/{settings.redis.db}/{settings.namespace}"
+    return f"tritonq-worker-{hashlib.sha256(deployment.encode()).hexdigest()[:12]}-"

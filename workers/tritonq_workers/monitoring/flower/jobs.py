@@ -1,0 +1,62 @@
+"""Finding jobs, and cancelling and retrying them."""
+
+from __future__ import annotations
+
+import json
+import logging
+from urllib.parse import quote, urlencode
+
+from tornado import web
+
+from tritonq.client.service import checked_id
+from tritonq.core.status import JobState, to_status
+from tritonq.store.scripts import drop_none
+from tritonq_workers.monitoring.flower.page import Page
+
+_log = logging.getLogger(__name__)
+_PAGE_SIZE = 50
+
+
+class JobsPage(Page):
+    async def get(self) -> None:
+        if job_id := self.parameter("id"):
+            self.redirect(f"{self.reverse_url('jobs')}/{quote(job_id, safe='')}")
+            return
+        state, model, after = map(self.parameter, ("state", "model", "after"))
+        found = await self.ask(self.core.jobs, state, model, _PAGE_SIZE + 1, after)
+        self.render(
+            "jobs.html",
+            jobs=found[:_PAGE_SIZE],
+            more=len(found) > _PAGE_SIZE,
+            states=list(JobState),
+            state=state,
+            model=model,
+            after=after,
+            listing=self._listing,
+        )
+
+    def _listing(self, **filters: str | None) -> str:
+        return f"{self.reverse_url('jobs')}?{urlencode(drop_none(**filters))}"
+
+
+class JobPage(Page):
+    async def get(self, job_id: str) -> None:
+        snapshot = await self.ask(lambda: self.core.snapshot(checked_id(job_id)))
+        job, known = to_status(snapshot), self.application.events.state.tasks
+        self.render(
+            "job.html",
+            job=job,
+            metadata=json.dumps(job.metadata, indent=2, ensure_ascii=False).encode(errors="backslashreplace"),
+            tasks={each: known.get(each) for each in reversed(snapshot.record.get("messages", []))},
+            read_only=self.application.options.read_only,
+        )
+
+
+class JobAction(Page):
+    async def post(self, job_id: str, action: str) -> None:
+        if self.application.options.read_only:
+            raise web.HTTPError(403, "Flower is read-only")
+        act = self.core.cancel if action == "cancel" else self.core.retry
+        job = await self.ask(lambda: act(checked_id(job_id)))
+        _log.info("%s of job %s from %s: it is %s", action, job.id, self.request.remote_ip, job.state)
+        self.redirect(self.reverse_url("job", job.id), status=303)

@@ -1,0 +1,115 @@
+"""The `tritonq_*` metrics. Each scrape reads them from Redis, so every Flower gives the same ones."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
+
+from flower.views import monitor
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from tritonq.client.stats import UNKNOWN, read_replicas
+from tritonq.core.errors import TritonqError
+from tritonq.core.status import JobState
+from tritonq.store import metrics
+from tritonq.store.connection import Connection
+from tritonq.store.metrics import Counters, QueueSnapshot
+
+Labels = TypeVar("Labels", bound=tuple[str, ...])
+_log = logging.getLogger(__name__)
+_COUNTERS = {
+    "rows": ("rows", "Rows committed, failed ones included."),
+    "failed_rows": ("rows_failed", "Rows that failed and were skipped."),
+    "chunks": ("chunks", "Requests that Triton answered."),
+    "chunk_rows": ("chunk_rows", "Rows in those requests."),
+    "chunk_capacity_rows": ("chunk_room", "Rows that those requests could have held."),
+    "retries": ("retries", "Chunks that were sent again."),
+    "rescues": ("rescues", "Tasks taken from a worker that died, froze or lost Redis."),
+}
+_HISTOGRAMS = {"wait": "From a job's submit or retry to its start.", "run": "From a job's start to its end."}
+_BUCKETS = range(0, 50, 2)  # Every other one of the store's: doubling from 1 ms to 4.7 hours.
+
+
+class Metrics(monitor.Metrics):  # type: ignore[misc]
+    async def get(self) -> None:
+        await super().get()
+        store = _Store(self.settings["core"].redis)
+        self.write(await self.settings["threads"].call(generate_latest, store))
+        self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+
+
+class _Store(Collector):
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
+
+    def collect(self) -> Iterable[Metric]:
+        try:
+            found = list(self._read())
+        except TritonqError as error:
+            # No figure is better than a false zero, on which an autoscaler would stop every worker.
+            _log.warning("no metrics: %s", error)
+            found = []
+        return [_gauge("redis_up", "Whether Flower can read Redis.", [], {(): bool(found)}), *found]
+
+    def _read(self) -> Iterator[Metric]:
+        standing = metrics.snapshot(self._redis)
+        totals = metrics.totals(self._redis, standing.models)
+        by_model = {label or UNKNOWN: tally for label, tally in totals.items()}
+        yield from _backlog(standing)
+        yield from _counters(by_model)
+        yield from _histograms(by_model)
+        queues = {backlog.queue: 0 for backlog in standing.models.values()} | standing.consumers
+        workers = {(queue,): count for queue, count in queues.items()}
+        yield _gauge("workers", "Workers that consume the queue.", ["queue"], workers)
+        up = {(address,): each.up for address, each in read_replicas(self._redis, standing.now).items()}
+        yield _gauge("replica_up", "Whether the workers reach this Triton.", ["replica"], up)
+        if standing.used and standing.ceiling:
+            yield _gauge("redis_used_bytes", "Memory that Redis uses.", [], {(): standing.used})
+            yield _gauge(
+                "redis_limit_bytes", "Its maxmemory, or half its host's.", [], {(): standing.ceiling}
+            )
+
+
+def _backlog(standing: QueueSnapshot) -> Iterator[Metric]:
+    labels = ["model", "queue"]
+    models = {(label or UNKNOWN, each.queue): each for label, each in standing.models.items()}
+    yield _gauge("backlog_jobs", "Queued and running jobs.", labels, {k: v.jobs for k, v in models.items()})
+    yield _gauge("backlog_rows", "Their rows still to do.", labels, {k: v.rows for k, v in models.items()})
+    waits = {key: (standing.now - each.waiting_since) / 1000 for key, each in models.items()}
+    yield _gauge("oldest_wait_seconds", "The longest that one of them has been waiting.", labels, waits)
+
+
+def _counters(totals: Mapping[str, Counters]) -> Iterator[Metric]:
+    for name, (field, meaning) in _COUNTERS.items():
+        counter = CounterMetricFamily(f"tritonq_{name}", meaning, labels=["model"])
+        for model, tally in totals.items():
+            counter.add_metric([model], tally[field])
+        yield counter
+    jobs = CounterMetricFamily("tritonq_jobs", "Jobs that reached a final state.", labels=["model", "state"])
+    for model, tally in totals.items():
+        for state in (state for state in JobState if state.final):
+            jobs.add_metric([model, state], tally[state])
+    yield jobs
+
+
+def _histograms(totals: Mapping[str, Counters]) -> Iterator[Metric]:
+    for name, meaning in _HISTOGRAMS.items():
+        family = HistogramMetricFamily(f"tritonq_job_{name}_seconds", meaning, labels=["model"])
+        for model, tally in totals.items():
+            counts = metrics.histogram(tally, name)
+            buckets = [
+                (str(metrics.bucket_top(top)), sum(n for bucket, n in counts.items() if bucket <= top))
+                for top in _BUCKETS
+            ]
+            family.add_metric([model], [*buckets, ("+Inf", sum(counts.values()))], tally[f"{name}_ms"] / 1000)
+        yield family
+
+
+def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Labels, float]) -> Metric:
+    gauge = GaugeMetricFamily(f"tritonq_{name}", meaning, labels=labels)
+    for label_values, value in values.items():
+        gauge.add_metric(label_values, value)
+    return gauge

@@ -1,0 +1,173 @@
+"""Posts a notice, signed per Standard Webhooks.
+
+We open the socket ourselves, so that the address that was judged is the one connected to. `http.client`
+then speaks over it, and knows neither redirects nor proxies.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import http.client
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import cached_property
+from string import punctuation
+from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
+
+from standardwebhooks import Webhook
+
+from tritonq.core.errors import InvalidSettings
+from tritonq.core.status import status_json, to_status
+from tritonq.store.outbox import Notification
+from tritonq.store.scripts import to_json
+from tritonq_workers.notifications.delivery import Undelivered
+from tritonq_workers.notifications.settings import WebhookSettings, signing_key
+from tritonq_workers.notifications.targets import AllowList
+
+
+class Webhooks:
+    def __init__(self, settings: WebhookSettings) -> None:
+        self._settings = settings
+        self._signers = [Webhook(signing_key(secret)) for secret in settings.secret]
+        self._allowed = AllowList(settings.allow)
+        try:
+            if settings.ca_file:
+                ssl.create_default_context(cafile=settings.ca_file)
+        except OSError:
+            raise InvalidSettings(
+                f"setting webhooks.ca_file: {settings.ca_file} holds no readable PEM certificate"
+            ) from None
+
+    def send(self, notice: Notification) -> None:
+        if not self._signers:
+            raise Undelivered("the worker has no secret to sign it with: set TRITONQ_WEBHOOKS_SECRET")
+        url, body = urlsplit(notice.job.record["notify"]["webhook"]), _body(notice)
+        deadline = time.monotonic() + self._settings.timeout
+        try:
+            response = self._post(url, self._headers(notice, url, body), body, deadline)
+        except (OSError, http.client.HTTPException) as error:
+            late = time.monotonic() >= deadline
+            raise Undelivered(
+                f"the receiver did not answer within {self._settings.timeout:g} s" if late else _cause(error)
+            ) from None
+        _check(response)
+
+    def _headers(self, notice: Notification, url: SplitResult, body: str) -> dict[str, str]:
+        now = datetime.now(UTC)
+        headers = {
+            "Host": url.netloc.rpartition("@")[2],
+            "Connection": "close",
+            "Content-Type": "application/json",
+            "User-Agent": "tritonq",
+            "webhook-id": notice.id,
+            "webhook-timestamp": str(int(now.timestamp())),
+            "webhook-signature": " ".join(signer.sign(notice.id, now, body) for signer in self._signers),
+        }
+        if url.username or url.password:
+            login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
+            headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
+        return headers
+
+    def _post(
+        self, url: SplitResult, headers: dict[str, str], body: str, deadline: float
+    ) -> http.client.HTTPResponse:
+        """The response, closed: its body is never read."""
+        host, secure = url.hostname or "", url.scheme == "https"
+        port = url.port or (443 if secure else 80)
+        target = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), safe=punctuation)
+        with _connect(self._addresses(host), port, deadline) as link, _cut_at(deadline, link):
+            link.settimeout(None)
+            with contextlib.closing(http.client.HTTPConnection(host, port)) as connection:
+                connection.sock = self._tls.wrap_socket(link, server_hostname=host) if secure else link
+                connection.request("POST", target, body.encode(), headers)
+                with connection.getresponse() as response:
+                    return response
+
+    def _addresses(self, host: str) -> list[str]:
+        if not host.isascii():
+            raise Undelivered("the URL's host is not ASCII: write it in its xn-- form", final=True)
+        try:
+            found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+        except UnicodeError:
+            raise Undelivered("the URL's host is not a valid name", final=True) from None
+        if permitted := self._allowed.permitted(host, (str(entry[4][0]) for entry in found)):
+            return permitted
+        raise Undelivered(
+            "the URL leads to a private, loopback or link-local address: to permit it, list it in the "
+            "workers' TRITONQ_WEBHOOKS_ALLOW",
+            final=True,
+        )
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        if self._settings.ca_file:
+            context.load_verify_locations(self._settings.ca_file)
+        return context
+
+
+def _body(notice: Notification) -> str:
+    status = status_json(to_status(notice.job))
+    del status["deliveries"]  # They were copied before any had begun.
+    return to_json({"type": f"job.{status['state']}", "timestamp": status["finished_at"], "data": status})
+
+
+def _connect(addresses: list[str], port: int, deadline: float) -> socket.socket:
+    """Each address gets a share of the time, so that a dead one leaves some for the next."""
+    problem: OSError = TimeoutError()
+    for tried, address in enumerate(addresses):
+        if (left := deadline - time.monotonic()) > 0:
+            try:
+                return socket.create_connection((address, port), left / (len(addresses) - tried))
+            except OSError as error:
+                problem = error
+    raise problem
+
+
+@contextlib.contextmanager
+def _cut_at(deadline: float, link: socket.socket) -> Iterator[None]:
+    """Bounds the whole exchange. A socket's own timeout starts anew with each byte that drips in."""
+    with link.dup() as handle:  # TLS takes the original over.
+
+        def cut() -> None:
+            with contextlib.suppress(OSError):
+                handle.shutdown(socket.SHUT_RDWR)
+
+        timer = threading.Timer(deadline - time.monotonic(), cut)
+        timer.daemon = True
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+            cut()  # Closing is not enough where a prefork child has inherited the socket.
+
+
+def _cause(error: Exception) -> str:
+    """Quotes neither the URL, which may hold a secret, nor the receiver."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"the receiver's certificate is not trusted: {error.verify_message}"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS with the receiver failed ({error.reason}): see that it serves https on this port"
+    if isinstance(error, OSError):
+        return f"the receiver cannot be reached: {error.strerror or 'it hung up without an answer'}"
+    return "the receiver's answer is not HTTP"
+
+
+def _check(response: http.client.HTTPResponse) -> None:
+    status = response.status
+    if 200 <= status < 300:
+        return
+    advice = ", and redirects are not followed: give the final URL" if 300 <= status < 400 else ""
+    wait = response.getheader("Retry-After", "")
+    raise Undelivered(
+        f"the receiver answered {status}{advice}",
+        final=status == http.client.GONE,
+        retry_after=float(wait) if wait.isdecimal() else 0,
+    )

@@ -1,0 +1,83 @@
+"""Puts one question to every replica at once, with the workers' own connection settings."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import grpc
+
+from tritonq.core.errors import InvalidInput
+from tritonq.core.text import did_you_mean
+from tritonq_workers.settings import WorkerSettings
+from tritonq_workers.triton.pool import ReplicaPools, addresses_of
+from tritonq_workers.triton.replica import Replica, failure_of
+
+Row = dict[str, Any]
+Question = Callable[[Replica], Iterable[Row]]
+
+
+class Declined(Exception):
+    """One replica cannot do what was asked."""
+
+
+def ask_all(question: Question, *, model: str | None = None, only: str | None = None) -> list[Row]:
+    """Each row names its `replica`. One that fails gives a row with an `error`, and hides no other."""
+    replicas = _replicas(_without_keepalive(WorkerSettings.load()), model)
+    if only:
+        wanted = {only, *(addresses_of(only) if ":" in only else ())}
+        if not wanted & set(replicas):
+            raise InvalidInput(f"--replica {only!r} is none of the replicas: {', '.join(replicas)}")
+        replicas = {address: replica for address, replica in replicas.items() if address in wanted}
+    with ThreadPoolExecutor(len(replicas)) as pool:
+        try:
+            answers = list(pool.map(lambda replica: _ask(question, replica), replicas.values()))
+        finally:
+            for replica in filter(None, replicas.values()):
+                replica.close()  # After Ctrl-C, this ends the calls that the pool would wait for.
+    return [
+        {"replica": address, **row} for address, rows in zip(replicas, answers, strict=True) for row in rows
+    ]
+
+
+def check_known(replica: Replica, model: str) -> None:
+    """Triton's own answer to a typo is obscure, and for an unload it is success."""
+    known = sorted({*replica.ready, *replica.not_ready})
+    if replica.lists_models and model not in known:
+        raise Declined(f"it has no model {model!r}{did_you_mean(model, known)}: see `tritonq models`")
+
+
+def _without_keepalive(settings: WorkerSettings) -> WorkerSettings:
+    """Triton drops a client that pings through a long silence, such as a slow load."""
+    off = {"triton_keepalive": None}
+    models = {name: own.model_copy(update=off) for name, own in settings.models.items()}
+    return settings.model_copy(update={**off, "models": models})
+
+
+def _replicas(settings: WorkerSettings, model: str | None) -> dict[str, Replica | None]:
+    """Those of one model, or of all. None stands for a name with no address."""
+    fleets = ReplicaPools(settings)
+    models = [model] if model else ["", *settings.models]
+    replicas: dict[str, Replica | None] = {}
+    for fleet, own in {fleets.of(name): settings.of_model(name) for name in models}.items():
+        fleet.survey()
+        for replica in fleet.replicas:
+            known = replicas.get(replica.address)
+            if known is None or known.problem:
+                replicas[replica.address] = replica
+        replicas |= {url: None for url in own.triton_url if not addresses_of(url)}
+    return replicas
+
+
+def _ask(question: Question, replica: Replica | None) -> list[Row]:
+    if replica is None:
+        return [{"error": "this name has no address: correct triton_url"}]
+    if replica.problem:
+        return [{"error": f"down ({replica.problem}): start Triton, or correct the triton_* settings"}]
+    try:
+        return list(question(replica))
+    except grpc.RpcError as error:
+        return [{"error": failure_of(error).message}]
+    except Declined as why:
+        return [{"error": str(why)}]

@@ -1,0 +1,118 @@
+"""Questions about one replica's models."""
+
+from __future__ import annotations
+
+import codecs
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf import json_format, text_format
+from tritonclient.grpc import model_config_pb2, service_pb2
+
+from tritonq.core.errors import InvalidInput
+from tritonq_workers.ops.admin.asking import Declined, Row, check_known
+from tritonq_workers.triton.replica import Replica, as_json, failure_of
+
+
+def index(replica: Replica) -> Iterator[Row]:
+    for model in sorted(replica.ask("RepositoryIndex").models, key=lambda m: (m.name, int(m.version or 0))):
+        state = model.state.lower() or "not loaded"
+        yield {"model": model.name, "version": model.version, "state": state, "reason": model.reason}
+
+
+def describe(replica: Replica, model: str, version: str) -> Iterator[Row]:
+    check_known(replica, model)
+    metadata = replica.ask("ModelMetadata", name=model, version=version)
+    config = replica.ask("ModelConfig", name=model, version=version).config
+    yield {
+        "model": model,
+        "versions": list(metadata.versions),
+        "platform": metadata.platform,
+        "max_batch_size": config.max_batch_size,
+        "inputs": [_tensor(each) for each in metadata.inputs],
+        "outputs": [_tensor(each) for each in metadata.outputs],
+        "config": as_json(config),
+    }
+
+
+def statistics(replica: Replica, model: str, version: str) -> Iterator[Row]:
+    if model:
+        check_known(replica, model)
+    for each in replica.ask("ModelStatistics", name=model, version=version).model_stats:
+        times = each.inference_stats
+        yield {
+            "model": each.name,
+            "version": each.version,
+            "succeeded": times.success.count,
+            "failed": times.fail.count,
+            "rows": each.inference_count,
+            "batches": each.execution_count,
+            "queue_ms": _mean_ms(times.queue),
+            "compute_ms": _mean_ms(times.compute_infer),
+            "statistics": as_json(each),
+        }
+
+
+def load(replica: Replica, model: str, config: str | None, timeout: float) -> Iterator[Row]:
+    check_known(replica, model)
+    parameters = {"config": service_pb2.ModelRepositoryParameter(string_param=config)} if config else {}
+    _control(replica, "RepositoryModelLoad", timeout, model_name=model, parameters=parameters)
+    yield from (row for row in index(replica) if row["model"] == model)
+
+
+def unload(replica: Replica, model: str, dependents: bool, timeout: float) -> Iterator[Row]:
+    """Triton answers at once and unloads later, so this waits until the model's memory is free."""
+    check_known(replica, model)
+    give_up_at = time.monotonic() + timeout
+    parameters = {"unload_dependents": service_pb2.ModelRepositoryParameter(bool_param=dependents)}
+    _control(replica, "RepositoryModelUnload", timeout, model_name=model, parameters=parameters)
+    while True:
+        rows = [row for row in index(replica) if row["model"] == model]
+        if all(row["state"] != "unloading" for row in rows):
+            yield from rows
+            return
+        if time.monotonic() > give_up_at:
+            raise Declined(f"still unloading after {timeout:g} s (--timeout), and it goes on")
+        time.sleep(0.1)
+
+
+def read_config(file: Path) -> str:
+    """A model configuration in JSON or in the form of `config.pbtxt`, as the JSON that Triton takes."""
+    try:
+        data = file.read_bytes()
+        # Windows PowerShell's `>` writes UTF-16.
+        text = data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig")
+        parser = json_format if text.lstrip().startswith("{") else text_format
+        parsed = parser.Parse(text, model_config_pb2.ModelConfig())
+    except OSError as error:
+        raise InvalidInput(f"cannot read {file}: {error.strerror}") from None
+    except (UnicodeDecodeError, json_format.ParseError, text_format.ParseError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InvalidInput(f"{file} is no model configuration, as JSON or config.pbtxt: {cause}") from None
+    if not (config := as_json(parsed)):
+        raise InvalidInput(f"{file} sets nothing: it must hold the model's whole configuration")
+    return json.dumps(config)
+
+
+def _control(replica: Replica, method: str, timeout: float, **fields: Any) -> None:
+    try:
+        replica.ask(method, timeout, **fields)
+    except grpc.RpcError as error:
+        if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+            raise Declined(f"not done after {timeout:g} s (--timeout), and it goes on") from None
+        if error.code() is grpc.StatusCode.UNAVAILABLE:
+            remedy = "this needs a Triton that runs with --model-control-mode=explicit"
+            raise Declined(f"{failure_of(error).message} ({remedy})") from None
+        raise
+
+
+def _tensor(tensor: Any) -> Row:
+    return {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape)}
+
+
+def _mean_ms(duration: Any) -> float | None:
+    return round(duration.ns / duration.count / 1e6, 3) if duration.count else None

@@ -1,0 +1,60 @@
+"""All the checks, in the order in which a job meets their subjects."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+
+from tritonq.core.errors import InvalidSettings, TritonqError
+from tritonq.store import catalog
+from tritonq.store.connection import Connection
+from tritonq_workers.ops.doctor.configuration import check_settings
+from tritonq_workers.ops.doctor.findings import Finding, problem, warning
+from tritonq_workers.ops.doctor.presence import check_workers
+from tritonq_workers.ops.doctor.store import check_redis
+from tritonq_workers.settings import WorkerSettings
+
+
+def checkup() -> Iterator[tuple[str, Finding]]:
+    """Each finding with its subject. One subject's trouble does not hide the next one's."""
+    try:
+        settings = WorkerSettings.load()
+    except InvalidSettings as error:
+        yield "Settings", problem(str(error))
+        return
+    redis = Connection(settings.model_copy(update={"redis_patience": 1}))
+    redis.ever_reached = True  # What it would warn of at first contact are findings here.
+    yield from _about("Settings", check_settings(settings))
+    if (yield from _about("Redis", check_redis(settings, redis))):
+        yield from _about("Workers", check_workers(settings, redis))
+        yield from _about("Workers", _replicas_for_workers(redis))
+    yield from _about("Triton", _replicas_from_here(settings))
+
+
+def _about(subject: str, findings: Iterator[Finding]) -> Generator[tuple[str, Finding], None, bool]:
+    """Returns whether the check got to its end."""
+    try:
+        for finding in findings:
+            yield subject, finding
+    except TritonqError as error:
+        yield subject, problem(str(error))
+        return False
+    return True
+
+
+def _replicas_for_workers(redis: Connection) -> Iterator[Finding]:
+    """They may have other settings than we, or another network."""
+    replicas = catalog.replicas(redis)
+    say = warning if any(replica["up"] for replica in replicas.values()) else problem
+    for address, replica in sorted(replicas.items()):
+        if not replica["up"]:
+            message = f"they cannot reach Triton at {address}: {replica['problem']}"
+            yield say(message, "run `tritonq doctor` on a worker's host")
+
+
+def _replicas_from_here(settings: WorkerSettings) -> Iterator[Finding]:
+    try:
+        from tritonq_workers.ops.doctor.triton import check_triton
+    except ModuleNotFoundError:
+        yield warning("not checked from this host", "install tritonq[worker], or ask on a worker's host")
+        return
+    yield from check_triton(settings)

@@ -1,0 +1,98 @@
+"""Each replica and model, as this host reaches them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import grpc
+
+from tritonq_workers.ops.doctor.findings import Finding, ok, problem, warning
+from tritonq_workers.planning.conform import Refusal
+from tritonq_workers.settings import ModelSettings, WorkerSettings
+from tritonq_workers.triton.pool import Description, ReplicaPool, ReplicaPools, Unavailable, addresses_of
+from tritonq_workers.triton.replica import Replica, failure_of, read_token
+
+_REACH = "start Triton, or correct triton_url (its gRPC port) and the TLS and header settings"
+
+
+def check_triton(settings: WorkerSettings) -> Iterator[Finding]:
+    fleets = ReplicaPools(settings)
+    for fleet in fleets.all:
+        own = [settings.of_model(model) for model in settings.models if fleets.of(model) is fleet]
+        connection = settings if fleet is fleets.default else own[0]
+        yield from _check_connection(connection)
+        fleet.survey()
+        for replica in fleet.replicas:
+            yield _check_replica(replica, others_up=any(not each.problem for each in fleet.replicas))
+    listed = {name for replica in fleets.default.replicas for name in (*replica.ready, *replica.not_ready)}
+    for model in sorted(listed | set(settings.models)):
+        if any(not replica.problem for replica in fleets.of(model).replicas):
+            yield from _check_model(model, fleets.of(model), settings.of_model(model))
+
+
+def _check_connection(settings: ModelSettings) -> Iterator[Finding]:
+    for url in settings.triton_url:
+        if not addresses_of(url):
+            yield problem(f"the name in {url} has no address", "correct triton_url")
+    if (file := settings.triton_token_file) and not read_token(file):
+        yield problem(f"{file} holds no token that can be sent", "write the token there, alone on one line")
+
+
+def _check_replica(replica: Replica, *, others_up: bool) -> Finding:
+    if replica.problem:
+        return (warning if others_up else problem)(f"{replica.address} is down: {replica.problem}", _REACH)
+    try:
+        version = replica.ask("ServerMetadata").version
+    except grpc.RpcError as error:
+        version = f"({failure_of(error).message})"
+    if not replica.lists_models:
+        return warning(
+            f"Triton {version} at {replica.address} closes its model index to us, so jobs for a mistyped "
+            "model wait until their deadline",
+            "if its model-repository protocol is restricted, put that key in triton_headers",
+        )
+    return ok(f"Triton {version} at {replica.address}")
+
+
+def _check_model(model: str, fleet: ReplicaPool, settings: ModelSettings) -> Iterator[Finding]:
+    try:
+        version = fleet.resolve(model, None, load=False).version
+        described = fleet.describe(model, version)
+    except Refusal as refusal:
+        yield problem(str(refusal), f"correct or remove [models.{model}] in the settings")
+        return
+    except Unavailable as why:
+        if settings.load_on_demand:
+            yield ok(f"{why}, and its first job loads it")
+        else:
+            yield warning(f"{why}, so its jobs wait", f"`tritonq models load {model}`, or set load_on_demand")
+        return
+    serving = fleet.serving(model, version)
+    if lacking := [each.address for each in fleet.replicas if not each.problem and each not in serving]:
+        yield warning(
+            f"model {model!r} version {version} is not ready on {', '.join(lacking)}",
+            "give the replicas the same model repository, and see their logs",
+        )
+    else:
+        yield ok(f"model {model!r} version {version} is ready")
+    yield from _check_fit(model, described, settings)
+
+
+def _check_fit(model: str, described: Description, settings: ModelSettings) -> Iterator[Finding]:
+    """Settings that Triton ignores without a word."""
+    batching = described.config.get("dynamic_batching", {})
+    if settings.triton_priority > int(batching.get("priority_levels", 0)):
+        yield warning(
+            f"model {model!r} has no priority level {settings.triton_priority}, and ignores triton_priority",
+            "set dynamic_batching.priority_levels in its configuration",
+        )
+    policies = [batching.get("default_queue_policy", {}), *batching.get("priority_queue_policy", {}).values()]
+    # A request can only shorten the timeout that the policy has.
+    limits = [
+        each.get("default_timeout_microseconds", 0) for each in policies if each.get("allow_timeout_override")
+    ]
+    if (timeout := settings.triton_queue_timeout) and 1e6 * timeout > max(map(int, limits), default=0):
+        yield warning(
+            f"model {model!r} ignores triton_queue_timeout",
+            "give its queue policy allow_timeout_override, and a longer default_timeout_microseconds",
+        )

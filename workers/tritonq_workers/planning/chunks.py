@@ -1,0 +1,173 @@
+"""Chunks, the units that Triton gets, and how rows are packed into them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+
+import numpy as np
+
+from tritonq.core.codec import Label
+from tritonq.core.tensors import Array, row_sizes, size_of
+from tritonq.store.leases import Member, Pin
+
+Span = tuple[int, int]
+Data = bytes
+_MOST_SHAPES = 32
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """A job as a task sees it: fields of its record, and what the task has learnt since."""
+
+    id: str
+    run: int
+    rows: int
+    bytes: int
+    blocks: int
+    spans: Sequence[Span]
+    """The positions that this task owes."""
+    deadline: float
+    """On the monotonic clock."""
+    rows_failed: int = 0
+    pin: Pin | None = None
+    pace: int | None = None
+    lengths: dict[str, int] | None = None
+    sequences: int = 0
+    witness: int | None = None
+    trace: dict[str, str] | None = None
+    small_input: Data | None = None
+    """Its only block, where that came with the claim."""
+    starts: Sequence[int] = ()
+    """The first position of each block and then `rows`, once read."""
+    whole: bool | None = None
+    """Whether the model gets its input whole, once that is decided."""
+    ended: bool = False
+
+    @property
+    def wanted(self) -> bool:
+        return not self.ended and time.monotonic() < self.deadline
+
+
+@dataclass(slots=True)
+class Segment:
+    """Consecutive positions of one job that have the same shapes, in the model's own types."""
+
+    job: Job
+    start: int
+    stop: int
+    tensors: dict[str, Array]
+    rows: Array | None = None
+    """The row number of each position, where they differ."""
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def member(self) -> Member:
+        return Member(self.job.id, self.job.run, self.start, self.stop)
+
+    @property
+    def row_numbers(self) -> Sequence[int]:
+        return range(self.start, self.stop) if self.rows is None else self.rows.tolist()
+
+    def cut(self, begin: int, end: int) -> Segment:
+        if end - begin == self.size:
+            return self
+        tensors = {name: array[begin:end] for name, array in self.tensors.items()}
+        rows = None if self.rows is None else self.rows[begin:end]
+        return Segment(self.job, self.start + begin, self.start + end, tensors, rows)
+
+
+class Kind(Enum):
+    ROWS = auto()
+    """Rows along axis 0, in one request. Only this kind can be divided."""
+    WHOLE = auto()
+    """A job's whole input, in one request."""
+    ROW = auto()
+    """One row, for a decoupled model."""
+    SEQUENCE = auto()
+    """One sequence, with a request for each row."""
+
+
+@dataclass(slots=True)
+class Chunk:
+    kind: Kind
+    segments: Sequence[Segment]
+    label: Label | None = None
+    """A sequence's own correlation id, if it is to keep it."""
+    size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.size = sum([segment.stop - segment.start for segment in self.segments])
+
+    @property
+    def members(self) -> list[Member]:
+        return [segment.member for segment in self.segments]
+
+    def by_job(self) -> list[Chunk]:
+        jobs = dict.fromkeys(segment.job for segment in self.segments)
+        return [replace(self, segments=[each for each in self.segments if each.job is job]) for job in jobs]
+
+    @property
+    def divisible(self) -> bool:
+        return self.kind is Kind.ROWS and self.size > 1
+
+    def still_wanted(self) -> Chunk | None:
+        """Without the rows of jobs that have ended, and None if that leaves nothing."""
+        wanted = [segment for segment in self.segments if segment.job.wanted]
+        if len(wanted) == len(self.segments):
+            return self
+        return Chunk(self.kind, wanted, self.label) if wanted else None
+
+    def halves(self) -> list[Chunk]:
+        return list(pack_rows(self.segments, most_rows=(self.size + 1) // 2))
+
+    def single_rows(self) -> Iterator[Segment]:
+        for segment in self.segments:
+            yield from (segment.cut(offset, offset + 1) for offset in range(segment.size))
+
+
+@dataclass(slots=True)
+class _Filling:
+    """A chunk in the making."""
+
+    segments: list[Segment]
+    rows: int = 0
+    size: int = 0
+
+
+def pack_rows(segments: Iterable[Segment], most_rows: int, most_bytes: float = np.inf) -> Iterator[Chunk]:
+    """Fills a chunk for each set of shapes. A row over the byte limit goes alone."""
+    filling: dict[object, _Filling] = {}
+    for segment in segments:
+        shapes = tuple([(name, array.shape[1:]) for name, array in segment.tensors.items()])
+        at, end = 0, segment.size
+        while at < end:
+            chunk = filling.pop(shapes, None) or _Filling([])
+            part = segment.cut(at, min(end, at + most_rows - chunk.rows))
+            rows, size = part.size, sum(map(size_of, part.tensors.values()))
+            if is_full := chunk.size + size > most_bytes:
+                rows = _rows_within(part, most_bytes - chunk.size) or int(not chunk.rows)
+                part = part.cut(0, rows)
+            if rows:
+                chunk.segments.append(part)
+            chunk.rows, chunk.size, at = chunk.rows + rows, chunk.size + size, at + rows
+            if is_full or chunk.rows == most_rows:
+                yield Chunk(Kind.ROWS, chunk.segments)
+            else:
+                filling[shapes] = chunk
+        # Where shapes hardly repeat, no chunk ever fills, and the whole job would pile up here.
+        while len(filling) > 1 and (
+            len(filling) > _MOST_SHAPES or sum(chunk.size for chunk in filling.values()) > most_bytes
+        ):
+            yield Chunk(Kind.ROWS, filling.pop(next(iter(filling))).segments)
+    yield from (Chunk(Kind.ROWS, chunk.segments) for chunk in filling.values())
+
+
+def _rows_within(segment: Segment, room_bytes: float) -> int:
+    ends = np.cumsum(np.sum([row_sizes(array) for array in segment.tensors.values()], axis=0))
+    return int(np.searchsorted(ends, room_bytes, side="right"))
