@@ -154,6 +154,42 @@ def test_a_fault_is_named_with_its_line(read, name, content, targets, message):
         read(name, content, targets)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Привет, world\nand you\n",  # json.detect_encoding takes this for UTF-8,
+        "一二三\na cat and a dog\n",  # and this for the other byte order.
+        '{"t": "ab"}\n',  # chardet takes this for the other byte order,
+        "~{ x ~}",  # and charset-normalizer misreads this.
+        "1\n",
+    ],
+)
+def test_utf_16_with_no_mark_is_read(read, text, encoding):
+    assert read("a.txt", text.encode(encoding), [TEXT]).inputs == {"TEXT": [[x] for x in text.splitlines()]}
+
+
+@pytest.mark.parametrize("given", [None, "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_mark_decides_the_encoding_whatever_the_option_says(read, encoding, given):
+    content = "\ufeff一 é\nЯ".encode(encoding)
+    assert read("a.txt", content, [TEXT], encoding=given).inputs == {"TEXT": [["一 é"], ["Я"]]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("café, 007\n".encode("cp1252"), r"line 1 is not UTF-8 \(byte 0xe9\).*--encoding cp1252"),
+        (b"\xef\xbb\xbfa\n\xe9", r"line 2 is not UTF-8 \(byte 0xe9\)"),
+        ("a\nb".encode("utf-16") + b"c", r"line 2 is not UTF-16 \(byte 0x63\)"),
+        (b"a\0b\n", "line 1 has a NUL"),
+    ],
+)
+def test_other_bytes_are_refused_and_never_guessed(read, content, message):
+    with pytest.raises(InvalidInput, match=message):
+        read("a.txt", content, [TEXT])
+
+
 def test_with_no_model_to_go_by_the_file_gives_names_and_types(read):
     contents = read("a.csv", "Title\nwho;TEXT;N\nann;a;1,5\n", [], labels="who")
     assert contents.inputs == {"TEXT": [["a"]], "N": [[1.5]], LABELS: ["ann"]}

@@ -1,20 +1,14 @@
-"""From a file's bytes to its lines."""
+"""Turns a text file's bytes into its lines."""
 
 from __future__ import annotations
 
-import codecs
+import json
 import re
 
 from tritonq.core.errors import InvalidInput
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32-LE",
-    codecs.BOM_UTF32_BE: "UTF-32-BE",
-    codecs.BOM_UTF16_LE: "UTF-16-LE",
-    codecs.BOM_UTF16_BE: "UTF-16-BE",
-    codecs.BOM_UTF8: "UTF-8",
-}
+_MARKED = {"utf-8-sig": "UTF-8", "utf-16": "UTF-16", "utf-32": "UTF-32"}
+"""What `json.detect_encoding` answers for a byte-order mark. Its other answers are guesses."""
 _NOT_TEXT = {
     b"PK\x03\x04": "it is a zip archive or a workbook: unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "it is an Excel workbook: save the sheet as CSV",
@@ -27,11 +21,11 @@ _LINE_END = re.compile(r"\r*\n|\r")
 
 
 def decode(data: bytes, encoding: str | None) -> list[str]:
+    """Returns the lines. A byte-order mark overrides `encoding`."""
     for start, problem in _NOT_TEXT.items():
         if data.startswith(start):
             raise InvalidInput(problem)
-    marked = next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
-    encoding = marked or encoding or _unmarked(data)
+    encoding = _MARKED.get(json.detect_encoding(data)) or encoding or _unmarked(data)
     try:
         text = data.decode(encoding)
     except LookupError:
@@ -52,7 +46,10 @@ def decode(data: bytes, encoding: str | None) -> list[str]:
 
 
 def _unmarked(data: bytes) -> str:
-    """UTF-16 shows in the zero halves of its ASCII characters, all on one side."""
+    """Recognizes UTF-16 by the zero bytes of its ASCII characters, which are all at even or odd offsets.
+
+    json, charset-normalizer and chardet are not used for this: each silently misreads some such files.
+    """
     even, odd = data[0:4096:2], data[1:4096:2]
     for high, low, name in ((odd, even, "UTF-16-LE"), (even, odd, "UTF-16-BE")):
         if high.count(0) > max(1, len(high) / 4, 4 * low.count(0)):
