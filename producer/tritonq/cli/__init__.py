@@ -1,4 +1,4 @@
-"""The `tritonq` command. A command's module is imported only when it is needed."""
+"""The `tritonq` command. This package is internal: only the commands and their flags are public."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tritonq.cli.terminal import say
 from tritonq.core.errors import TritonqError
 
 _GROUP = "tritonq.commands"
-_OWN = {
+_BUILT_IN = {
     "submit": "tritonq.cli.submit:submit",
     "status": "tritonq.cli.jobs:status",
     "result": "tritonq.cli.jobs:result",
@@ -28,12 +28,13 @@ _PASSES_OPTIONS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 
 def main() -> None:
-    commands = {name: EntryPoint(name, target, _GROUP) for name, target in _OWN.items()}
+    commands = {name: EntryPoint(name, target, _GROUP) for name, target in _BUILT_IN.items()}
     commands |= {entry.name: entry for entry in entry_points(group=_GROUP)}
     wanted = sys.argv[1] if len(sys.argv) > 1 else None
 
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
+    # Only the command that was asked for is imported, since some take long to load.
     for name in [wanted] if wanted in commands else commands:
         _add(app, commands[name])
     try:
@@ -60,15 +61,15 @@ def _add(app: typer.Typer, entry: EntryPoint) -> None:
     try:
         command = entry.load()
     except ModuleNotFoundError as error:
-        command, passes_on = _stand_in(entry.name, error.name), True
+        command, passes_on = _missing_extra_command(entry.name, error.name), True
     if isinstance(command, typer.Typer):
         app.add_typer(command, name=entry.name)
     else:
         app.command(entry.name, context_settings=_PASSES_OPTIONS_ON if passes_on else None)(command)
 
 
-def _stand_in(name: str, missing: str | None) -> Any:
-    """A command that says which extra the real one needs."""
+def _missing_extra_command(name: str, missing: str | None) -> Any:
+    """Returns a command that says which extra the real one needs."""
     extra = _EXTRAS.get(name, "worker")
 
     def explain() -> None:

@@ -17,10 +17,10 @@ from tritonq.gateway import create_app
 from tritonq.gateway.settings import GatewaySettings
 
 _BACKLOG = 2048
-_YOUNG_OBJECTS = 20_000
-_GOODBYE_SECONDS = 5
+_GC_THRESHOLD = 20_000
+_SHUTDOWN_SECONDS = 5
 _KEEP_ALIVE_SECONDS = 75
-"""Longer than the 60 s of the usual load balancers, which must be the side that closes."""
+"""Longer than the usual load balancer's 60 s, so that it never reuses a connection that we are closing."""
 
 
 def gateway(
@@ -49,11 +49,11 @@ def gateway(
         ws="none",
         backlog=_BACKLOG,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_GOODBYE_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
-    # Requests in flight outlive young collections, and each full one would walk all that was imported.
+    # Collect garbage less often, and skip the imported modules, which every full collection would scan.
     gc.freeze()
-    gc.set_threshold(_YOUNG_OBJECTS)
+    gc.set_threshold(_GC_THRESHOLD)
     with _listen(family, address) as listener:
         shown = f"[{address[0]}]" if family == socket.AF_INET6 else address[0]
         print(f"The gateway listens on http://{shown}:{listener.getsockname()[1]}", file=sys.stderr)
@@ -61,7 +61,7 @@ def gateway(
 
 
 def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, tuple[str, int]]:
-    """The one address that is both judged and bound, IPv4 if the name has one."""
+    """Resolves the host once, preferring IPv4, so that the address that is checked is the one bound."""
     try:
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
     except (OSError, UnicodeError):

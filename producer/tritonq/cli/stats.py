@@ -22,7 +22,7 @@ from tritonq.client.sync_client import Client
 from tritonq.core.errors import StoreUnavailable
 from tritonq.core.text import one_line
 
-_EVERY = 2.0
+_REFRESH_SECONDS = 2.0
 _Columns = dict[str, Callable[[ModelStats], str]]
 # Two tables, so that each fits 80 columns.
 _LOAD: _Columns = {
@@ -32,7 +32,7 @@ _LOAD: _Columns = {
     "Backlog rows": lambda model: f"{model.backlog_rows:,}",
     "Oldest wait": lambda model: _duration(model.oldest_wait),
 }
-_SERVICE: _Columns = {
+_LATENCY: _Columns = {
     "Wait p50": lambda model: _duration(model.wait_p50),
     "p95": lambda model: _duration(model.wait_p95),
     "Run p50": lambda model: _duration(model.run_p50),
@@ -64,10 +64,10 @@ def stats(
 
 
 def _readings(client: Client) -> Iterator[Stats]:
-    """Once Redis has answered, a watch outlasts its outages."""
+    """Yields stats forever. After the first reading, a Redis outage is reported and does not end the loop."""
     yield client.stats()
     while True:
-        time.sleep(_EVERY)
+        time.sleep(_REFRESH_SECONDS)
         try:
             yield client.stats()
         except StoreUnavailable as error:
@@ -82,7 +82,7 @@ def _report(stats: Stats) -> RenderableType:
     }
     parts: list[RenderableType] = [_text(f"The last minute, at {stats.at.astimezone():%H:%M:%S}"), ""]
     if busy:
-        parts += [_table(_LOAD, busy), "", _table(_SERVICE, busy), ""]
+        parts += [_table(_LOAD, busy), "", _table(_LATENCY, busy), ""]
     parts += [_text(f"{name} waits: {each.detail}", "yellow") for name, each in busy.items() if each.detail]
     if idle := [name for name in stats.models if name not in busy]:
         parts.append(_text(f"Idle: {', '.join(idle)}"))
@@ -106,7 +106,7 @@ def _table(columns: _Columns, models: dict[str, ModelStats]) -> Table:
 
 
 def _text(text: str, style: str = "") -> Text:
-    """Neither markup nor escape codes: names and reasons come from Triton."""
+    """Returns text with markup and escape codes disabled, because names and reasons come from Triton."""
     return Text(one_line(text), style)
 
 

@@ -1,4 +1,4 @@
-"""Text for people. What came from a file, a user or a model cannot steer the terminal."""
+"""Prints messages, escaping control characters so that text from a file or a model is safe to show."""
 
 from __future__ import annotations
 
@@ -9,17 +9,17 @@ from tritonq.core.text import one_line
 
 
 def plain(text: str) -> str:
-    """Control characters are spelled out, and further lines are indented."""
+    """Returns the text with control characters escaped, and with every line after the first indented."""
     return "\n    ".join(map(one_line, text.split("\n")))
 
 
 def say(message: str) -> None:
-    """To standard error, since standard output is for data."""
+    """Prints to standard error, since standard output is for data."""
     print(f"tritonq: {plain(message)}", file=sys.stderr, flush=True)
 
 
 def print_lines(lines: Iterable[str]) -> None:
-    """To standard output, whatever its encoding can hold."""
+    """Prints to standard output, escaping the characters that its encoding lacks."""
     encoding = sys.stdout.encoding
     print("\n".join(lines).encode(encoding, "backslashreplace").decode(encoding))
 

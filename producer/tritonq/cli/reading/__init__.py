@@ -1,4 +1,4 @@
-"""Reads a job's inputs from a file, as people really save them. What is ambiguous is refused."""
+"""Reads a job's inputs from a file, and refuses what is ambiguous. This package is internal."""
 
 from __future__ import annotations
 
@@ -24,8 +24,9 @@ _READERS = {
 
 
 def read_file(path: Path, targets: Sequence[Target], hints: Hints) -> Contents:
-    """`targets` is empty for a model that no worker has seen. The path `-` is standard input."""
+    """Reads `path`, or standard input for `-`. `targets` is empty if no worker has seen the model."""
     piped = str(path) == "-"
+    read_bytes = sys.stdin.buffer.read if piped else path.read_bytes
     try:
         kind = hints.format or _SUFFIXES.get(path.suffix.lower())
         if kind is None:
@@ -34,8 +35,8 @@ def read_file(path: Path, targets: Sequence[Target], hints: Hints) -> Contents:
             raise InvalidInput(f"its name does not tell its format: pass --format {'|'.join(Format)}")
         if kind in (Format.NPY, Format.NPZ):
             mappable = not piped and path.is_file()
-            return read_arrays(path if mappable else _bytes(path, piped), targets, hints)
-        contents = _READERS[kind](decode(_bytes(path, piped), hints.encoding), targets, hints)
+            return read_arrays(path if mappable else read_bytes(), targets, hints)
+        contents = _READERS[kind](decode(read_bytes(), hints.encoding), targets, hints)
         if not contents.lines:
             raise InvalidInput("it has no rows")
         return contents
@@ -43,7 +44,3 @@ def read_file(path: Path, targets: Sequence[Target], hints: Hints) -> Contents:
         raise InvalidInput(f"cannot read {path}: {error.strerror}") from None
     except InvalidInput as error:
         raise InvalidInput(f"{'standard input' if piped else path}: {error}") from None
-
-
-def _bytes(path: Path, piped: bool) -> bytes:
-    return sys.stdin.buffer.read() if piped else path.read_bytes()

@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz. Nothing is ever unpickled."""
+"""Reads NumPy's .npy and .npz files. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tritonq.cli.reading.names import choose, named_target
+from tritonq.cli.reading.names import choose, target_for_unnamed
 from tritonq.cli.reading.source import Contents, Hints, Target
 from tritonq.core.errors import InvalidInput, TritonqError
 
@@ -27,7 +27,7 @@ _DAMAGE = (
 
 
 def read_arrays(file: Path | bytes, targets: Sequence[Target], hints: Hints) -> Contents:
-    """A .npy file is mapped, so that only the block that is being uploaded has to be in memory."""
+    """Reads either format. A .npy file is memory-mapped, so only the block being uploaded is in memory."""
     try:
         with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as stream:
             start = stream.read(6)
@@ -37,7 +37,7 @@ def read_arrays(file: Path | bytes, targets: Sequence[Target], hints: Hints) -> 
             if start != b"\x93NUMPY":
                 raise InvalidInput("it is no .npy or .npz file: save it with numpy.save, or pass --format")
             array = np.load(file, "r") if isinstance(file, Path) else np.load(stream, allow_pickle=False)
-            return Contents({named_target(targets, hints, "a .npy file").name: array})
+            return Contents({target_for_unnamed(targets, hints, "a .npy file").name: array})
     except TritonqError:
         raise
     except MemoryError:
@@ -54,7 +54,7 @@ def read_arrays(file: Path | bytes, targets: Sequence[Target], hints: Hints) -> 
 def _archive(archive: np.lib.npyio.NpzFile, targets: Sequence[Target], hints: Hints) -> Contents:
     names = archive.files
     if names == ["arr_0"] and not hints.columns:  # numpy.savez was given no name.
-        choice = {named_target(targets, hints, "its array"): [0]}
+        choice = {target_for_unnamed(targets, hints, "its array"): [0]}
     else:
         choice = choose(names, targets, hints, "array")
     inputs = {}

@@ -27,8 +27,12 @@ class Header:
     line: int
     """0 if there is none, and the columns are named 1, 2, 3 and so on."""
     names: list[str]
-    delimiter: str
+    found_delimiter: str
     choice: Choice
+
+    @property
+    def delimiter(self) -> str:
+        return self.found_delimiter if len(self.names) > 1 else WHOLE_LINE
 
 
 def find_header(lines: list[str], targets: Sequence[Target], hints: Hints) -> Header:
@@ -37,12 +41,12 @@ def find_header(lines: list[str], targets: Sequence[Target], hints: Hints) -> He
     delimiters = given or _DELIMITERS.replace(hints.decimal or " ", "")
     first = hints.header_line or (2 if declared else 1)
     samples = {each: _sample(lines, first, each) for each in delimiters}
-    delimiter = max(delimiters, key=lambda each: _evenness(samples[each]))
+    delimiter = max(delimiters, key=lambda each: _consistent_lines(samples[each]))
     if not (sample := samples[delimiter]):
         raise InvalidInput("it has no rows" if first == 1 else f"it has no rows from line {first} on")
 
     if hints.header_line == 0:
-        return _headless(sample, delimiter, targets, hints)
+        return _headerless(sample, delimiter, targets, hints)
     line = next(iter(sample)) if hints.header_line else _first_full_line(sample)
     if targets or hints.columns:
         searched = [line] if hints.header_line else [each for each in sample if not _is_a_row(each, sample)]
@@ -50,12 +54,12 @@ def find_header(lines: list[str], targets: Sequence[Target], hints: Hints) -> He
             return header
     names = sample[line]
     if hints.header_line is None and all(is_number(name) for name in names if name.strip()) and names[0]:
-        return _of_numbers(line, sample, delimiter, targets, hints)
-    return Header(line, names, _or_whole(delimiter, names), _choose_or_all(line, names, targets, hints))
+        return _numeric_first_line(line, sample, delimiter, targets, hints)
+    return Header(line, names, delimiter, _choose_or_all(line, names, targets, hints))
 
 
 def _sample(lines: list[str], first: int, delimiter: str) -> _Sample:
-    """The first lines that hold something, each split on its own so that a title's quote spoils no other."""
+    """Splits the first non-blank lines one by one, so that an open quote in a title affects no other line."""
     split = (
         (number, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
         for number, line in enumerate(lines[first - 1 :], first)
@@ -67,20 +71,20 @@ def _filled(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def _evenness(sample: _Sample) -> int:
-    """How many lines agree on a number of columns, if that is more than one."""
+def _consistent_lines(sample: _Sample) -> int:
+    """Returns how many lines have the most common number of columns, ignoring lines with only one."""
     widths = Counter(len(cells) for cells in sample.values() if len(cells) > 1)
     return max(widths.values(), default=0)
 
 
 def _first_full_line(sample: _Sample) -> int:
-    """A title fills fewer cells than the rows do. A header leaves at most the first empty, for an index."""
+    """Returns the first line that fills as many cells as the rows do. An index column may be unnamed."""
     usual, _ = max(Counter(map(_filled, sample.values())).items(), key=lambda count: count[::-1])
     return next(line for line, cells in sample.items() if _filled(cells) + (not cells[0]) >= usual)
 
 
 def _is_a_row(line: int, sample: _Sample) -> bool:
-    """A row may happen to hold an input's name. It tells itself by its numbers, or by rows like it above."""
+    """Whether a line looks like data: it follows two lines as full as itself, or one and holds a number."""
     cells = sample[line]
     above = [sample.get(line - back, []) for back in (1, 2)]
     alike = [_filled(each) >= _filled(cells) for each in above]
@@ -90,27 +94,21 @@ def _is_a_row(line: int, sample: _Sample) -> bool:
 def _by_names(
     lines: list[int], samples: dict[str, _Sample], targets: Sequence[Target], hints: Hints
 ) -> Header | None:
-    """The first of these lines that has all the names that are needed."""
+    """Returns the first of these lines that names every required input, as the header."""
     if any("*" in option for option in hints.columns):
         return None  # A title could match too.
     for line in lines:
         for delimiter in sorted(samples, key=lambda each: -len(samples[each].get(line, ()))):
             names = samples[delimiter].get(line, [])
             try:
-                return Header(
-                    line, names, _or_whole(delimiter, names), choose(names, targets, hints, "column")
-                )
+                return Header(line, names, delimiter, choose(names, targets, hints, "column"))
             except NoSuchName:
                 continue
     return None
 
 
-def _or_whole(delimiter: str, names: list[str]) -> str:
-    return delimiter if len(names) > 1 else WHOLE_LINE
-
-
 def _choose_or_all(line: int, names: list[str], targets: Sequence[Target], hints: Hints) -> Choice:
-    """A numeric input takes all columns where no stray one, such as an id, can be among them."""
+    """Chooses columns by name. Failing that, a sole numeric input takes all, if their number fits it."""
     try:
         return choose(names, targets, hints, "column")
     except NoSuchName as error:
@@ -124,18 +122,18 @@ def _choose_or_all(line: int, names: list[str], targets: Sequence[Target], hints
         ) from None
 
 
-def _of_numbers(
+def _numeric_first_line(
     line: int, sample: _Sample, delimiter: str, targets: Sequence[Target], hints: Hints
 ) -> Header:
-    """A table that begins with numbers has no header, unless they are the names that pandas gives."""
+    """Treats a table that begins with numbers as headerless. 0,1,2 is refused: it may be pandas's header."""
     if len(names := sample[line]) > 1 and names == [str(at) for at in range(len(names))]:
         raise InvalidInput(
             f"line {line} may be column numbers or a row: pass --header-line {line}, or --header-line 0"
         )
-    return _headless({line: names}, delimiter, targets, hints)
+    return _headerless({line: names}, delimiter, targets, hints)
 
 
-def _headless(sample: _Sample, delimiter: str, targets: Sequence[Target], hints: Hints) -> Header:
+def _headerless(sample: _Sample, delimiter: str, targets: Sequence[Target], hints: Hints) -> Header:
     cells = next(iter(sample.values()))
     names = [str(at + 1) for at in range(len(cells))]
     if hints.columns or hints.labels or len(targets) > 1:
@@ -143,4 +141,4 @@ def _headless(sample: _Sample, delimiter: str, targets: Sequence[Target], hints:
     else:
         last = max(at for at, cell in enumerate(cells) if cell.strip())
         choice = {(targets[0] if targets else Target()): list(range(last + 1))}
-    return Header(0, names, _or_whole(delimiter, names), choice)
+    return Header(0, names, delimiter, choice)

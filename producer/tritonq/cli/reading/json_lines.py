@@ -1,4 +1,4 @@
-"""JSON Lines: on each line an object with a key for each input, or the one input's row."""
+"""Reads JSON Lines. Each line is an object with a key for each input, or a row of the only input."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from tritonq.cli.reading.names import choose, named_target
+from tritonq.cli.reading.names import choose, target_for_unnamed
 from tritonq.cli.reading.source import Contents, Hints, Target
 from tritonq.core.errors import InvalidInput
 
@@ -29,7 +29,7 @@ def read_json_lines(lines: list[str], targets: Sequence[Target], hints: Hints) -
                 values = list(value.values())
                 picked = {each: [values[at] for at in ats] for each, ats in choice_for(tuple(value)).items()}
             else:
-                picked = {named_target(targets, hints, "a line that is no object"): [value]}
+                picked = {target_for_unnamed(targets, hints, "a line that is no object"): [value]}
             row = {target.name: _row(target, values) for target, values in picked.items()}
             if numbers and row.keys() != inputs.keys():
                 raise InvalidInput(

@@ -19,7 +19,7 @@ class NoSuchName(InvalidInput):
 
 
 def choose(names: Sequence[str], targets: Sequence[Target], hints: Hints, noun: str) -> Choice:
-    """`--column` decides first. Any other input takes the name that is its own."""
+    """Assigns names to inputs: first as `--column` says, and then by each input's own name."""
     choice: Choice = {}
     for option in hints.columns:
         name, has_input, wanted = option.partition("=")
@@ -42,7 +42,7 @@ def choose(names: Sequence[str], targets: Sequence[Target], hints: Hints, noun: 
 
 
 def sole_target(targets: Sequence[Target], what: str, remedy: str) -> Target:
-    """The input for values that have no name."""
+    """Returns the model's only required input, which takes values that have no name."""
     candidates = [each for each in targets if not each.optional] or list(targets) or [Target()]
     if len(candidates) > 1:
         listed = _listed([each.name for each in candidates])
@@ -50,8 +50,8 @@ def sole_target(targets: Sequence[Target], what: str, remedy: str) -> Target:
     return candidates[0]
 
 
-def named_target(targets: Sequence[Target], hints: Hints, what: str) -> Target:
-    """The input for a file that has no names at all."""
+def target_for_unnamed(targets: Sequence[Target], hints: Hints, what: str) -> Target:
+    """Returns the input for a file that has no column names."""
     if hints.columns or hints.labels:
         raise InvalidInput(
             f"{what} has no columns to choose from: leave the option out, or pass --format csv"
@@ -73,8 +73,8 @@ def _find(wanted: str, names: Sequence[str], noun: str, remedy: str) -> list[int
     if len(found) > 1:
         raise InvalidInput(f"{len(found)} {noun}s are named {wanted!r}: rename all but one")
     if not found and "*" in wanted:
-        pattern = re.compile(".*".join(re.escape(_loose(part)) for part in wanted.split("*")))
-        found = [at for at, name in enumerate(names) if name.strip() and pattern.fullmatch(_loose(name))]
+        pattern = re.compile(".*".join(re.escape(_normalized(part)) for part in wanted.split("*")))
+        found = [at for at, name in enumerate(names) if name.strip() and pattern.fullmatch(_normalized(name))]
     if not found:
         close = did_you_mean(wanted, names)
         raise NoSuchName(f"no {noun} {wanted!r}{close} among {_listed(names)}{remedy}")
@@ -83,12 +83,12 @@ def _find(wanted: str, names: Sequence[str], noun: str, remedy: str) -> list[int
 
 def _matching(wanted: str, names: Sequence[str]) -> list[int]:
     exact = [at for at, name in enumerate(names) if name == wanted]
-    loose = _loose(wanted)
-    return exact or [at for at, name in enumerate(names) if loose and _loose(name) == loose]
+    loose = _normalized(wanted)
+    return exact or [at for at, name in enumerate(names) if loose and _normalized(name) == loose]
 
 
-def _loose(name: str) -> str:
-    """`Max Tokens` is `MAX_TOKENS`. The # is the one that numpy.savetxt puts before a header."""
+def _normalized(name: str) -> str:
+    """Normalizes a name, so that `Max Tokens` matches `MAX_TOKENS`. numpy.savetxt starts a header with #."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold()).removeprefix("#")
 
 

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them. One decimal mark holds for a whole file."""
+"""Parses numbers as spreadsheets write them. A file must use one decimal mark throughout."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _NAMES = {".": "point", ",": "comma"}
 
 
 def parse(cell: str, mark: str) -> Number | None:
-    """The number that a cell holds with this decimal mark, if it holds one."""
+    """Returns the cell's number when read with this decimal mark, or None if it is not a number."""
     if not (mark == "." and _PLAIN.fullmatch(cell)):
         cell = cell.translate(_TYPOGRAPHY).strip()
         if grouped := _GROUPED[mark].fullmatch(cell):
@@ -40,15 +40,15 @@ def is_number(cell: str) -> bool:
 class Numbers:
     """Reads the numeric cells of one file.
 
-    `cells`, as (line, text), tell the decimal mark: 1,5 and 0.25 can be read in only one way. Where none
-    does, 1.234 is a fraction unless the file is `continental`, and 1,234 is refused.
+    The first of `cells` (line, text) with only one reading, such as 1,5 or 0.25, decides the decimal mark.
+    If there is none, 1,234 is refused as ambiguous, and so is 1.234 in a file that uses `semicolons`.
     """
 
-    def __init__(self, cells: Iterable[tuple[int, str]], given: str | None, *, continental: bool) -> None:
+    def __init__(self, cells: Iterable[tuple[int, str]], given: str | None, *, semicolons: bool) -> None:
         self._mark, self._why = given or ".", f"--decimal says {given!r}"
         if given:
             return
-        doubt = None
+        ambiguous = None
         for line, cell in cells:
             if "," not in cell and "." not in cell:
                 continue
@@ -56,10 +56,10 @@ class Numbers:
             if len(marks) == 1:
                 self._mark, self._why = marks[0], f"line {line} has a decimal {_NAMES[marks[0]]} ({cell!r})"
                 return
-            if marks and (continental or "," in cell):
-                doubt = doubt or (line, cell)
-        if doubt:
-            line, cell = doubt
+            if marks and (semicolons or "," in cell):
+                ambiguous = ambiguous or (line, cell)
+        if ambiguous:
+            line, cell = ambiguous
             raise InvalidInput(
                 f"line {line}: {cell!r} may be {parse(cell, '.')} or {parse(cell, ',')}: "
                 "name the decimal mark with --decimal . or --decimal ,"

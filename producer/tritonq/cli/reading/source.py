@@ -1,4 +1,4 @@
-"""What every reader takes and gives."""
+"""The types that every file reader takes and returns."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Format(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Hints:
-    """What the user said about the file."""
+    """The command-line options that describe the file."""
 
     format: Format | None = None
     columns: Sequence[str] = ()
@@ -52,11 +52,11 @@ class Target:
 
     @property
     def size(self) -> int | None:
-        """The values in a row, if the model fixes that."""
+        """The number of values in a row, or None if it varies."""
         return None if -1 in self.dims else math.prod(self.dims)
 
     def shaped(self, values: list[Any]) -> Any:
-        """A flat row, nested as the model wants it where that is clear."""
+        """Nests a flat row to the model's shape. If the sizes differ, it returns the row unchanged."""
         if len(values) != self.size:
             return values
         for length in reversed(self.dims):
@@ -70,7 +70,7 @@ class Contents:
     lines: list[int] | None = None
     """The line on which each row begins."""
     notes: list[str] = field(default_factory=list)
-    """What was left out or assumed."""
+    """Messages that tell the user what was left out or assumed."""
 
 
 def targets_of(model: ModelInfo) -> list[Target]:

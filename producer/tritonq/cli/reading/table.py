@@ -1,4 +1,4 @@
-"""CSV and TSV, with columns chosen by name."""
+"""Reads CSV and TSV files, choosing columns by name."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def read_table(lines: list[str], targets: Sequence[Target], hints: Hints) -> Con
 
     numeric = {target: at for target, at in header.choice.items() if _holds_numbers(target, at, rows)}
     cells = ((line, row[at]) for line, row in rows.items() for each in numeric.values() for at in each)
-    numbers = Numbers(cells, hints.decimal, continental=header.delimiter == ";")
+    numbers = Numbers(cells, hints.decimal, semicolons=header.delimiter == ";")
 
     def value(target: Target, line: int, row: list[str]) -> Any:
         columns = header.choice[target]
@@ -55,7 +55,7 @@ def read_table(lines: list[str], targets: Sequence[Target], hints: Hints) -> Con
 def _rows(lines: list[str], header: Header, notes: list[str]) -> _Rows:
     width = len(header.names)
     needed = 1 + max(at for at, name in enumerate(header.names) if name.strip())
-    # Where the header has spaces after its delimiters, they are layout in the rows too.
+    # If the header has spaces after its delimiters, such spaces in the rows are padding too.
     padded = header.line > 0 and f"{header.delimiter} " in lines[header.line - 1]
     rows: _Rows = {}
     repeats = 0
@@ -99,7 +99,7 @@ def _records(lines: list[str], header: Header, padded: bool) -> Iterator[tuple[i
 
 
 def _ends_in_totals(rows: list[list[str]]) -> bool:
-    """The word alone could be a row's text, so a column must add up too."""
+    """Whether the last row holds totals. A label like Total could be data, so a column must also add up."""
     if len(rows) < 3 or not any(map(_TOTAL.fullmatch, rows[-1])):
         return False
     for column in zip(*rows, strict=False):
@@ -111,7 +111,7 @@ def _ends_in_totals(rows: list[list[str]]) -> bool:
 
 
 def _holds_numbers(target: Target, columns: list[int], rows: _Rows) -> bool:
-    """With no model to go by, the first row decides, so that a later slip is reported on its line."""
+    """Whether the columns are numeric. If the model is unknown, the first row decides for all the others."""
     if target.datatype is not None:
         return target.numeric
     return all(is_number(row[at]) for row in list(rows.values())[:1] for at in columns)

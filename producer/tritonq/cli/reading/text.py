@@ -1,18 +1,18 @@
-"""Plain text: a row a line, as it stands or as numbers."""
+"""Reads a plain text file. Each line is one row, of text or of numbers."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
-from tritonq.cli.reading.names import named_target
+from tritonq.cli.reading.names import target_for_unnamed
 from tritonq.cli.reading.numbers import Numbers
 from tritonq.cli.reading.source import Contents, Hints, Target
 from tritonq.core.errors import InvalidInput
 
 
 def read_text(lines: list[str], targets: Sequence[Target], hints: Hints) -> Contents:
-    target = named_target(targets, hints, "a text file")
+    target = target_for_unnamed(targets, hints, "a text file")
     numbered = list(enumerate(lines, 1))[hints.header_line :]
     rows = {number: line for number, line in numbered if line.strip()}
     if not target.numeric:
@@ -22,18 +22,18 @@ def read_text(lines: list[str], targets: Sequence[Target], hints: Hints) -> Cont
     separator = re.escape(hints.delimiter) if hints.delimiter else _separator(rows, target, hints.decimal)
     cells = {number: re.split(separator, line) for number, line in rows.items()}
     flat = ((number, cell) for number, row in cells.items() for cell in row)
-    numbers = Numbers(flat, hints.decimal, continental=separator == ";")
+    numbers = Numbers(flat, hints.decimal, semicolons=separator == ";")
     values = [[numbers.read(cell, target.datatype, number) for cell in row] for number, row in cells.items()]
     return Contents({target.name: [target.shaped(row) for row in values]}, list(rows))
 
 
 def _separator(rows: dict[int, str], target: Target, decimal: str | None) -> str:
-    """A pattern for what stands between a line's numbers."""
+    """Returns a regular expression for the separator between a line's numbers."""
     text = "\n".join(rows.values())
     if ";" in text:
         return ";"
     if target.size == 1:
-        return "\n"  # No line has one, so each stays whole.
+        return "\n"  # No line contains this, so each line stays one cell.
     if re.search(r",[ \t]", text):
         return r",[ \t]+" if decimal == "," else ","
     if decimal == "," or "," not in text or re.search(r"[ \t]", text):
