@@ -4,8 +4,10 @@ import json
 import os
 import runpy
 import subprocess
+import sys
 from pathlib import Path
 
+import pytest
 from fastapi import FastAPI
 from starlette.testclient import TestClient
 
@@ -44,3 +46,17 @@ def test_the_gateway_works_mounted_with_no_lifespan(shared):
     assert http.get("/ml/openapi.json").json()["servers"] == [{"url": "/ml"}]
     assert refusal(http.put(job)) == (405, "method_not_allowed")
     assert refusal(TestClient(host).get(job)) == (401, "unauthorized")
+
+
+def test_the_settings_and_the_transcoder_do_not_import_fastapi():
+    code = "import sys, tritonq.gateway.settings, tritonq.gateway.transcode; print(*sys.modules)"
+    assert not {"fastapi", "starlette"} & set(
+        subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    )
+
+
+@pytest.mark.parametrize("missing", ["fastapi", "uvicorn"])
+def test_the_command_names_the_extra_that_it_lacks(missing):
+    code = f"import sys; sys.modules[{missing!r}] = None; from tritonq.cli import main; main()"
+    ran = subprocess.run([sys.executable, "-c", code, "gateway"], capture_output=True, text=True, timeout=60)
+    assert (ran.returncode, "tritonq[gateway]" in ran.stderr) == (1, True)

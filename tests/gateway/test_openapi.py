@@ -10,7 +10,9 @@ from schemathesis.specs.openapi.checks import positive_data_acceptance
 from tests.gateway.wire import WAIT, bearer, request, submit, tensor
 from tests.models import MODELS, REJECTS
 from tritonq.core.options import JobOptions
-from tritonq.gateway.routes import ROUTES
+from tritonq.gateway import create_app
+
+ROUTES = [route for route in create_app().routes if route.include_in_schema]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,8 @@ def api(gateway):
 
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.name)
 def test_generated_requests_get_documented_answers(api, route):
-    operation = api[route.path][route.method]
+    (method,) = route.methods
+    operation = api[route.path][method]
     modes = list(GenerationMode) if "{" in route.path or route.name == "jobs" else [GenerationMode.POSITIVE]
 
     @settings(max_examples=20, phases=[Phase.generate], suppress_health_check=list(HealthCheck))
@@ -64,3 +67,14 @@ def test_the_answers_about_real_jobs_are_as_documented(api, http, model, rows):
     api["/v2/models/{model}/infer"]["POST"].validate_response(
         http.post(f"/v2/models/{model}/infer", json=request(rows, on_row_error="skip"))
     )
+
+
+def test_the_document_has_no_fastapi_errors_and_names_keys_only_if_there_are_any(api):
+    assert "ValidationError" not in str(api.raw_schema)
+    assert api.raw_schema["paths"]["/v2"]["get"]["security"] == [{"key": []}]
+    assert not [word for word in ("security", "'401'") if word in str(create_app().openapi())]
+
+
+def test_head_is_answered_like_get(http):
+    assert http.head(submit(http, "double")).status_code == 200
+    assert http.head("/v2/jobs?stat=failed").status_code == 400

@@ -1,21 +1,17 @@
-"""The HTTP gateway as an ASGI app, to serve or to mount in your own. It needs the [gateway] extra."""
+"""The HTTP gateway, which needs the [gateway] extra. Only `create_app` is public."""
 
-from __future__ import annotations
-
-from typing import Any
-
-from fastapi import FastAPI
-
-from tritonq.client.async_client import AsyncClient
-from tritonq.core.errors import InvalidSettings
-from tritonq.gateway.app import Gateway
-from tritonq.gateway.settings import GatewaySettings
+from typing import TYPE_CHECKING
 
 __all__ = ["create_app"]
 
+if TYPE_CHECKING:
+    from tritonq.gateway.app import create_app
+else:
 
-def create_app(client: AsyncClient | None = None, **settings: Any) -> FastAPI:
-    """`settings` override the `[gateway]` table. With no `client`, the app makes one of its own."""
-    if not isinstance(client, AsyncClient | None):
-        raise InvalidSettings(f"create_app takes an AsyncClient, not a {type(client).__name__}")
-    return Gateway(client or AsyncClient(), GatewaySettings.load(**settings)).app(owns_client=client is None)
+    def __getattr__(name: str) -> object:
+        # Imported on first use, so that `settings` and `transcode` can be imported without FastAPI.
+        if name != "create_app":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from tritonq.gateway.app import create_app
+
+        return create_app

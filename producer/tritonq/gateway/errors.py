@@ -1,4 +1,4 @@
-"""Every refusal as a status and a body of `error` and `code`."""
+"""Maps each error to an HTTP status and a JSON body with `error` and `code`."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ _CODES: dict[type[errors.TritonqError], str] = {
 }
 
 
-class Refusal(errors.TritonqError):
-    """An answer other than success. The code decides the status, unless one is given."""
+class HttpError(errors.TritonqError):
+    """An error response. Its code decides the HTTP status, unless `status` is given."""
 
     def __init__(
         self, code: str, message: str, *, job_id: str | None = None, status: int | None = None
@@ -54,22 +54,22 @@ class Refusal(errors.TritonqError):
             self.headers["Retry-After"] = "1"
 
     @classmethod
-    def of(cls, error: errors.TritonqError, status: int | None = None) -> Refusal:
-        if isinstance(error, Refusal):
+    def of(cls, error: errors.TritonqError, status: int | None = None) -> HttpError:
+        if isinstance(error, HttpError):
             return error
         code = error.code if isinstance(error, errors.JobFailed) else _CODES.get(type(error))
-        refusal = cls(code or "store_unavailable", str(error), job_id=error.job_id, status=status)
+        converted = cls(code or "store_unavailable", str(error), job_id=error.job_id, status=status)
         if isinstance(error, errors.QueueFull):
-            refusal.headers["Retry-After"] = str(math.ceil(error.retry_after))
-        return refusal
+            converted.headers["Retry-After"] = str(math.ceil(error.retry_after))
+        return converted
 
     def body(self) -> dict[str, str]:
         return {"error": str(self), "code": self.code} | ({"job_id": self.job_id} if self.job_id else {})
 
 
-def invalid(message: str) -> Refusal:
-    return Refusal("invalid_input", message)
+def invalid(message: str) -> HttpError:
+    return HttpError("invalid_input", message)
 
 
-def too_large(what: str, limit: int, remedy: str) -> Refusal:
-    return Refusal("too_large", f"{what} is over the limit of {limit:,}: {remedy}")
+def too_large(what: str, limit: int, remedy: str) -> HttpError:
+    return HttpError("too_large", f"{what} is over the limit of {limit:,}: {remedy}")

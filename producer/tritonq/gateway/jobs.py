@@ -1,76 +1,100 @@
 """The routes under /v2/jobs."""
 
-from __future__ import annotations
-
 from starlette.responses import Response, StreamingResponse
 
-from tritonq.core.status import status_json
+from tritonq.core.status import JobStatus, status_json
 from tritonq.gateway import events as sse
-from tritonq.gateway.call import Call, json_response
+from tritonq.gateway import parameters as p
 from tritonq.gateway.errors import invalid
 from tritonq.gateway.following import Follower
+from tritonq.gateway.responses import BINARY, RESULT, STATUS, Responses, errors, json_response, success
 from tritonq.gateway.result import Wanted
-from tritonq.gateway.sending import BINARY, accepted, send
+from tritonq.gateway.routing import RequestContext, Router
+from tritonq.gateway.schema import Closed
+from tritonq.gateway.sending import accepted, send
 
-LAST_ROW = 2**31 - 1
-PAGE, LARGEST_PAGE = 100, 1000
+router = Router()
+_JOB_ERRORS = errors(404, 409, 503)
+_QUERY_ERRORS = errors(400) | _JOB_ERRORS
+_SSE = "text/event-stream"
+_EVENTS: Responses = {
+    200: {"description": "`progress`, `response`, `end` and `error` events.", "content": {_SSE: {}}},
+    204: {"description": "Last-Event-ID names the job's end."},
+}
 
 
-async def status(call: Call) -> Response:
-    found = await call.run(Follower(call.service, call.wait).status(call.job_id))
-    return json_response(status_json(found), headers=call.applied)
+class JobPage(Closed):
+    jobs: list[JobStatus]
+    next: str | None
 
 
-async def result(call: Call) -> Response:
-    call.allow_query("start", "stop", "partial", "int64")
-    wanted = Wanted(
-        start=call.number("start", 0, LAST_ROW) or 0,
-        stop=call.number("stop", 0, LAST_ROW),
-        partial=call.flag("partial"),
-        binary=accepted(call.request.headers.get("Accept", ""))[:1] == [BINARY],
-        quote_int64=call.quote_int64,
-        id=call.job_id,
-    )
-    if wanted.stop is not None and wanted.stop < wanted.start:
+@router.add("GET", "/v2/jobs/{id}/result", RESULT | _QUERY_ERRORS, p.PREFER)
+async def result(
+    context: RequestContext,
+    id: p.JobId,
+    start: p.Start = 0,
+    stop: p.Stop = None,
+    partial: p.Partial = False,
+    int64: p.Int64 = "number",
+) -> Response:
+    """Get a job's result"""
+    binary = accepted(context.headers.get("Accept", ""))[:1] == [BINARY]
+    quote = int64 == "string"
+    wanted = Wanted(start=start, stop=stop, partial=partial, binary=binary, quote_int64=quote, id=id)
+    if stop is not None and stop < start:
         raise invalid("stop is below start: the rows are those from start up to, but without, stop")
-    encoded = await call.run(Follower(call.service, call.wait).encoded(call.job_id, wanted, 409))
-    # Most clients offer gzip unasked, and on raw floats it costs much time to save little.
-    return send(call, encoded, compress=not wanted.binary)
+    encoded = await context.run(Follower(context.service, context.wait).encoded(id, wanted, 409))
+    # Most clients offer gzip by default, and on raw floats it takes much time and saves little.
+    return send(context, encoded, compress=not binary)
 
 
-async def events(call: Call) -> Response:
-    call.allow_query("int64")
-    service = call.service
-    job = await call.threads.call(service.snapshot, call.job_id)
-    cursor = sse.resume_at(call.request.headers.get("Last-Event-ID", ""), job)
+@router.add("GET", "/v2/jobs/{id}", STATUS | _JOB_ERRORS, p.PREFER)
+async def status(context: RequestContext, id: p.JobId) -> Response:
+    """Get a job's status"""
+    found = await context.run(Follower(context.service, context.wait).status(id))
+    return json_response(status_json(found), headers=context.wait_header)
+
+
+@router.add("GET", "/v2/jobs/{id}/events", _EVENTS | _QUERY_ERRORS, p.LAST_EVENT_ID)
+async def events(context: RequestContext, id: p.JobId, int64: p.Int64 = "number") -> Response:
+    """Follow a job as server-sent events"""
+    job = await context.threads.call(context.service.snapshot, id)
+    cursor = sse.resume_at(context.headers.get("Last-Event-ID", ""), job)
     if cursor is None:
-        return Response(status_code=204)  # It tells an EventSource to stop reconnecting.
-    steps = sse.encode(Follower(service).news(call.job_id, cursor), quote_int64=call.quote_int64)
-    return StreamingResponse(
-        call.threads.iterate(steps),
-        headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"},
-        media_type="text/event-stream",
-    )
+        return Response(status_code=204)  # This status tells an EventSource to stop reconnecting.
+    steps = sse.encode(Follower(context.service).news(id, cursor), quote_int64=int64 == "string")
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(context.threads.iterate(steps), headers=headers, media_type=_SSE)
 
 
-async def cancel(call: Call) -> Response:
-    return json_response(status_json(await call.threads.call(call.service.cancel, call.job_id)))
+@router.add("POST", "/v2/jobs/{id}/cancel", STATUS | _JOB_ERRORS)
+async def cancel(context: RequestContext, id: p.JobId) -> Response:
+    """Cancel a job, unless it has ended"""
+    return json_response(status_json(await context.threads.call(context.service.cancel, id)))
 
 
-async def retry(call: Call) -> Response:
-    return json_response(status_json(await call.threads.call(call.service.retry, call.job_id)))
+@router.add("POST", "/v2/jobs/{id}/retry", STATUS | errors(429) | _JOB_ERRORS)
+async def retry(context: RequestContext, id: p.JobId) -> Response:
+    """Resume a job that ended without succeeding"""
+    return json_response(status_json(await context.threads.call(context.service.retry, id)))
 
 
-async def delete(call: Call) -> Response:
-    await call.threads.call(call.service.delete, call.job_id)
+@router.add("DELETE", "/v2/jobs/{id}", {204: {"description": "It is gone."}} | _JOB_ERRORS)
+async def delete(context: RequestContext, id: p.JobId) -> Response:
+    """Remove a job and its result"""
+    await context.threads.call(context.service.delete, id)
     return Response(status_code=204)
 
 
-async def page(call: Call) -> Response:
-    call.allow_query("state", "model", "limit", "after")
-    query, limit = call.request.query_params, call.number("limit", 1, LARGEST_PAGE) or PAGE
-    found = await call.threads.call(
-        call.service.jobs, query.get("state"), query.get("model"), limit + 1, query.get("after")
-    )
-    listed = await call.threads.call(lambda: [status_json(each) for each in found[:limit]])
+@router.add("GET", "/v2/jobs", success(JobPage, "A page of jobs.") | errors(400, 503))
+async def jobs(
+    context: RequestContext,
+    state: p.StateFilter = None,
+    model: p.ModelFilter = None,
+    limit: p.Limit = 100,
+    after: p.After = None,
+) -> Response:
+    """List jobs, newest first"""
+    found = await context.threads.call(context.service.jobs, state, model, limit + 1, after)
+    listed = await context.threads.call(lambda: [status_json(each) for each in found[:limit]])
     return json_response({"jobs": listed, "next": found[limit - 1].id if len(found) > limit else None})

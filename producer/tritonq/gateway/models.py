@@ -1,86 +1,125 @@
 """Triton's routes about models and health, answered from what the workers publish."""
 
-from __future__ import annotations
-
 import asyncio
 from importlib.metadata import version
+from typing import Annotated, NotRequired
 
+from pydantic import Field
 from starlette.responses import Response
 
 from tritonq.client.service import ModelInfo
 from tritonq.core.errors import StoreUnavailable
 from tritonq.core.text import did_you_mean
-from tritonq.gateway.call import Call, json_response
-from tritonq.gateway.errors import Refusal
+from tritonq.gateway.errors import HttpError
+from tritonq.gateway.parameters import Model
+from tritonq.gateway.responses import Json, errors, json_response, success
+from tritonq.gateway.routing import RequestContext, Router
+from tritonq.gateway.schema import Closed, Datatype
 from tritonq.store import catalog
 from tritonq.store.connection import Connection
 
 VERSION = version("tritonq")
 _PROBE_SECONDS = 5
-_NO_WORKER = "no worker is running: start one with `tritonq worker`"
+router = Router()
 
 
-async def server(_: Call) -> Response:
+class TensorMetadata(Closed):
+    name: str
+    datatype: Datatype
+    shape: list[Annotated[int, Field(ge=-1)]]
+
+
+class ModelMetadata(Closed):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+class ServerMetadata(Closed):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class Live(Closed):
+    live: bool
+
+
+class Ready(Closed):
+    ready: bool
+    name: NotRequired[str]
+
+
+@router.add("GET", "/v2", success(ServerMetadata, "About the gateway."))
+async def server(_: RequestContext) -> Response:
+    """Get the gateway's name and version"""
     extensions = ["binary_tensor_data", "model_configuration", "parameters", "jobs"]
     return json_response({"name": "tritonq", "version": VERSION, "extensions": extensions})
 
 
-async def live(_: Call) -> Response:
+@router.add("GET", "/v2/health/live", success(Live, "It runs."))
+async def live(_: RequestContext) -> Response:
+    """See whether the gateway runs"""
     return json_response({"live": True})
 
 
-async def ready(call: Call) -> Response:
-    """It needs no key, so its reasons name no address."""
+@router.add("GET", "/v2/health/ready", success(Ready, "It is ready.") | errors(503))
+async def ready(context: RequestContext) -> Response:
+    """See whether Redis, a worker and a Triton are up"""
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
-            problem = await call.threads.call(_why_not_ready, call.service.redis)
+            await context.threads.call(_check_ready, context.service.redis)
     except (StoreUnavailable, TimeoutError):
-        problem = "Redis does not answer: run `tritonq doctor`"
-    if problem:
-        raise Refusal("not_ready", problem)
+        # This route needs no key, so it hides the original error, which names Redis's address.
+        raise HttpError("not_ready", "Redis does not answer: run `tritonq doctor`") from None
     return json_response({"ready": True})
 
 
-async def metadata(call: Call) -> Response:
-    return json_response((await _model(call)).metadata)
+@router.add("GET", "/v2/models/{model}", success(ModelMetadata, "As Triton's.") | errors(404, 503))
+async def metadata(context: RequestContext, model: Model) -> Response:
+    """Get a model's tensors"""
+    return json_response((await _find_model(context, model)).metadata)
 
 
-async def config(call: Call) -> Response:
-    return json_response((await _model(call)).config)
+@router.add("GET", "/v2/models/{model}/config", success(Json, "As Triton's.") | errors(404, 503))
+async def config(context: RequestContext, model: Model) -> Response:
+    """Get a model's configuration"""
+    return json_response((await _find_model(context, model)).config)
 
 
-async def model_ready(call: Call) -> Response:
-    model = await _model(call)
-    if not model.ready:
-        raise _not_ready(model)
-    if problem := await call.threads.call(_why_not_ready, call.service.redis):
-        raise Refusal("not_ready", problem)
-    return json_response({"name": model.name, "ready": True})
+@router.add("GET", "/v2/models/{model}/ready", success(Ready, "It is ready.") | errors(404, 503))
+async def model_ready(context: RequestContext, model: Model) -> Response:
+    """See whether a model can run now"""
+    if not (found := await _find_model(context, model)).ready:
+        raise _not_ready(found)
+    await context.threads.call(_check_ready, context.service.redis)
+    return json_response({"name": model, "ready": True})
 
 
-def _why_not_ready(redis: Connection) -> str | None:
+def _check_ready(redis: Connection) -> None:
     redis.pipeline([("PING",)], patience=0)
     if not catalog.workers(redis):
-        return _NO_WORKER
+        raise HttpError("not_ready", "no worker is running: start one with `tritonq worker`")
     if not any(replica["up"] for replica in catalog.replicas(redis).values()):
-        return "the workers reach no Triton: run `tritonq doctor`"
-    return None
+        raise HttpError("not_ready", "the workers reach no Triton: run `tritonq doctor`")
 
 
-async def _model(call: Call) -> ModelInfo:
-    name, wanted = call.request.path_params["model"], call.request.path_params.get("version")
-    models = {model.name: model for model in await call.threads.call(call.service.models)}
+async def _find_model(context: RequestContext, name: str) -> ModelInfo:
+    wanted = context.path_params.get("version")
+    models = {model.name: model for model in await context.threads.call(context.service.models)}
     if name not in models:
         hint = did_you_mean(name[:80], models) if models else ", nor any other: is one running?"
-        raise Refusal("model_not_found", f"no worker has seen a model {name!r:.80}{hint}")
+        raise HttpError("model_not_found", f"no worker has seen a model {name!r:.80}{hint}")
     model = models[name]
     if not model.config or (wanted and not model.ready):
         raise _not_ready(model)
     if wanted and wanted not in model.versions:
         versions = ", ".join(model.versions)
-        raise Refusal("model_not_found", f"model {name!r} has no version {wanted!r:.40}, only {versions}")
+        raise HttpError("model_not_found", f"model {name!r} has no version {wanted!r:.40}, only {versions}")
     return model
 
 
-def _not_ready(model: ModelInfo) -> Refusal:
-    return Refusal("not_ready", f"no Triton has model {model.name!r} ready: see `tritonq models`")
+def _not_ready(model: ModelInfo) -> HttpError:
+    return HttpError("not_ready", f"no Triton has model {model.name!r} ready: see `tritonq models`")

@@ -1,16 +1,29 @@
-"""The form of a request's JSON. It both checks requests and describes them in the OpenAPI document."""
+"""The models of a request's JSON, which both validate it and describe it in the OpenAPI document."""
 
 from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationError, WithJsonSchema
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SkipValidation,
+    ValidationError,
+    WithJsonSchema,
+    with_config,
+)
 from pydantic_core import from_json
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic needs this one.
 
 from tritonq.core.tensors import DTYPES
 from tritonq.core.text import did_you_mean
 from tritonq.gateway.errors import invalid
 
+EXAMPLE = {"inputs": [{"name": "X", "datatype": "FP32", "shape": [2, 2], "data": [1, 2, 3, 4]}]}
+Datatype = Annotated[str, WithJsonSchema({"enum": list(DTYPES)})]
+_Name = Annotated[str, Field(min_length=1, max_length=256)]
+_Seconds = Annotated[float, Field(gt=0)]
 _Size = Annotated[int, Field(ge=0, lt=2**53)]
 Shape = Annotated[list[_Size], Field(max_length=32, fail_fast=True)]
 _DATA = {"type": "array", "description": "The elements in row-major order, flat or nested as the shape is."}
@@ -19,6 +32,29 @@ _HINTS = {
     "shared_memory_region": "a queue cannot use shared memory, so send the data itself",
     "classification": "the gateway does not classify, so ask for the scores themselves",
 }
+
+
+@with_config(ConfigDict(extra="forbid"))
+class Closed(TypedDict):
+    """The base of the JSON objects that are described as having no keys but their own."""
+
+
+class Options(Closed, total=False):
+    """A job's options."""
+
+    version: int | str
+    outputs: list[_Name]
+    parameters: dict[str, Any]
+    batch_size: Annotated[int, Field(ge=1)]
+    priority: Literal["high", "normal", "low"]
+    deadline: _Seconds
+    result_ttl: _Seconds
+    on_row_error: Literal["fail", "skip"]
+    sequence_ids: list[int | str]
+    keep_sequence_ids: bool
+    webhook: Annotated[str, Field(json_schema_extra={"format": "uri"})]
+    idempotency_key: _Name
+    metadata: dict[str, Any]
 
 
 class _Strict(BaseModel):
@@ -57,7 +93,7 @@ class InferenceRequest(_Strict):
     inputs: list[Input] = Field(min_length=1, fail_fast=True)
     outputs: Annotated[list[RequestedOutput], Field(fail_fast=True)] | None = None
     parameters: dict[str, Any] | None = Field(default=None, description="Passed to the model.")
-    options: dict[str, Any] | None = None
+    options: dict[str, Any] | None = None  # Described by `Options`, and validated by the client.
 
 
 def parse(text: bytes) -> InferenceRequest:

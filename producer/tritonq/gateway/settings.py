@@ -31,7 +31,7 @@ class GatewaySettings(Section):
             keys = {name: token for name, _, token in pairs}
             if len(keys) < len(pairs):
                 raise ValueError("two keys have the same name: give each its own")
-        # Checked here, since pydantic would repeat a bad name, which may be a token put in the wrong place.
+        # pydantic's own error would print a bad name, which may be a token written in the wrong place.
         if isinstance(keys, dict) and not all(re.fullmatch(r"[\w.-]{1,64}", str(n), re.ASCII) for n in keys):
             raise ValueError("write name:token, with a name of up to 64 letters, digits or _.-")
         return keys

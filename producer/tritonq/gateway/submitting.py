@@ -1,11 +1,9 @@
-"""The two routes that take tensors: one answers with a job, and the other with its result."""
-
-from __future__ import annotations
+"""The two routes that take tensors: `submit` answers with a job, and `infer` with its result."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 from starlette.requests import ClientDisconnect
@@ -15,72 +13,72 @@ from tritonq.core.errors import StoreUnavailable
 from tritonq.core.settings import MIB
 from tritonq.core.status import JobStatus, status_json
 from tritonq.gateway.body import Body, split
-from tritonq.gateway.call import Call, json_response
 from tritonq.gateway.following import Follower
-from tritonq.gateway.inputs import check_limits, job_inputs
-from tritonq.gateway.options import job_options
+from tritonq.gateway.inputs import check_limits, job_inputs, job_options
+from tritonq.gateway.parameters import IDEMPOTENCY_KEY, JSON_SIZE, PREFER, Int64, Model
+from tritonq.gateway.responses import RESULT, Json, errors, json_response, success
 from tritonq.gateway.result import Wanted
+from tritonq.gateway.routing import RequestContext, Router
 from tritonq.gateway.schema import InferenceRequest, parse
 from tritonq.gateway.sending import send
 from tritonq.gateway.transcode import MANY_VALUES, transcode
 
 T = TypeVar("T")
-_BULK_BYTES = 8 * MIB
+_LARGE_BODY = 8 * MIB
 _INFER_RESULT_TTL = 60
+_ERRORS = errors(400, 404, 409, 413, 415, 422, 429, 503)
+_ACCEPTED = success(JobStatus, "The job is stored.", "Location", status=202)
+router = Router()
+_Store = Callable[[InferenceRequest, object, Json], T]
+"""Stores a job, given the parsed request, the job's inputs and its options."""
 
 
-class _Asked(NamedTuple):
-    model: str
-    inputs: object
-    options: dict[str, Any]
-    request: InferenceRequest
+@router.add("POST", "/v2/models/{model}/jobs", _ACCEPTED | _ERRORS, IDEMPOTENCY_KEY, PREFER, JSON_SIZE)
+async def submit(context: RequestContext, model: Model) -> Response:
+    """Submit a job"""
+    service = context.service
 
-
-async def submit(call: Call) -> Response:
-    service = call.service
-
-    def store(asked: _Asked) -> JobStatus:
-        job_id = service.submit(asked.model, asked.inputs, asked.options)
-        with _naming(job_id):
+    def store(_: InferenceRequest, inputs: object, options: Json) -> JobStatus:
+        job_id = service.submit(model, inputs, options)
+        with _job_id_in_errors(job_id):
             return service.status(job_id)
 
-    status = await _receive(call, store)
-    if call.wait and not status.state.final:
-        with _naming(status.id):
-            status = await call.run(Follower(service, call.wait).status(status.id))
-    mounted_at = call.request.scope.get("root_path", "")
+    status = await _receive(context, store)
+    if context.wait and not status.state.final:
+        with _job_id_in_errors(status.id):
+            status = await context.run(Follower(service, context.wait).status(status.id))
+    mounted_at = context.scope.get("root_path", "")
     location = {"Location": quote(f"{mounted_at}/v2/jobs/{status.id}")}
-    return json_response(status_json(status), 202, location | call.applied)
+    return json_response(status_json(status), 202, location | context.wait_header)
 
 
-async def infer(call: Call) -> Response:
-    service, quote_int64 = call.service, call.quote_int64
+@router.add("POST", "/v2/models/{model}/infer", RESULT | _ERRORS, IDEMPOTENCY_KEY, JSON_SIZE)
+async def infer(context: RequestContext, model: Model, int64: Int64 = "number") -> Response:
+    """Run a job and wait for its result"""
+    service = context.service
+    defaults = {"deadline": context.gateway.settings.infer_timeout, "result_ttl": _INFER_RESULT_TTL}
 
-    def store(asked: _Asked) -> tuple[str, dict[str, Any], Wanted]:
-        options = {"deadline": call.settings.infer_timeout, "result_ttl": _INFER_RESULT_TTL} | asked.options
-        return (
-            service.submit(asked.model, asked.inputs, options),
-            options,
-            _wanted(asked.request, quote_int64),
-        )
+    def store(request: InferenceRequest, inputs: object, given: Json) -> tuple[str, Json, Wanted]:
+        options = defaults | given
+        return service.submit(model, inputs, options), options, _wanted(request, int64 == "string")
 
-    job_id, options, wanted = await _receive(call, store)
-    # The job's deadline ends the wait. The margin only bounds it while Redis is away.
+    job_id, options, wanted = await _receive(context, store)
+    # Normally the job's deadline ends the wait. The extra time bounds it while Redis is unreachable.
     follower = Follower(service, options["deadline"] + service.settings.redis_patience)
     try:
-        with _naming(job_id):
-            encoded = await call.run(follower.encoded(job_id, wanted, None))
+        with _job_id_in_errors(job_id):
+            encoded = await context.run(follower.encoded(job_id, wanted, None))
     except (ClientDisconnect, asyncio.CancelledError):
-        if "idempotency_key" not in options:  # Nobody can come back for it.
+        if "idempotency_key" not in options:  # Without a key, the caller cannot find the job again.
             with contextlib.suppress(StoreUnavailable):
-                await call.threads.call(service.store.cancel, job_id)
+                await context.threads.call(service.store.cancel, job_id)
         raise
-    return send(call, encoded, compress=True)
+    return send(context, encoded, compress=True)
 
 
 @contextlib.contextmanager
-def _naming(job_id: str) -> Iterator[None]:
-    """The job is stored, so the caller must be able to find it whatever happens next."""
+def _job_id_in_errors(job_id: str) -> Iterator[None]:
+    """Adds the id of a stored job to a Redis error, so that the caller can still find the job."""
     try:
         yield
     except StoreUnavailable as error:
@@ -88,26 +86,27 @@ def _naming(job_id: str) -> Iterator[None]:
         raise
 
 
-async def _receive(call: Call, store: Callable[[_Asked], T]) -> T:
-    """Reads the body, and in one trip to a thread decodes it and hands it to `store`."""
-    with contextlib.closing(Body(call.request.headers, call.settings)) as body:
-        async for data in call.request.stream():
+async def _receive(context: RequestContext, store: _Store[T]) -> T:
+    """Reads the body, and then parses it and calls `store` in a single trip to a thread."""
+
+    def parse_and_store() -> T:
+        separate = transcode if body.json_values > MANY_VALUES else split
+        text, binary = separate(body.contents(), body.json_size)
+        request = parse(text)
+        check_limits(request, context.service.settings)
+        version, key = context.path_params.get("version"), context.headers.get("Idempotency-Key")
+        options = job_options(request, version, key)
+        return store(request, job_inputs(request, text, binary), options)
+
+    with contextlib.closing(Body(context.headers, context.gateway.settings)) as body:
+        async for data in context.stream():
             body.add(data)
-            while body.busy(at_end=False):
-                await call.threads.call(body.digest)
-        while body.busy(at_end=True):
-            await call.threads.call(body.digest)
-        bulky = body.size > _BULK_BYTES or body.json_values > MANY_VALUES
-        threads = call.bulk_threads if bulky else call.threads
-        return await threads.call(lambda: store(_decode(call, body)))
-
-
-def _decode(call: Call, body: Body) -> _Asked:
-    text, binary = (transcode if body.json_values > MANY_VALUES else split)(body.contents(), body.json_size)
-    request, path = parse(text), call.request.path_params
-    check_limits(request, call.service.settings)
-    options = job_options(request, path.get("version"), call.request.headers.get("Idempotency-Key"))
-    return _Asked(path["model"], job_inputs(request, text, binary), options, request)
+            while body.needs_flush(at_end=False):
+                await context.threads.call(body.flush)
+        while body.needs_flush(at_end=True):
+            await context.threads.call(body.flush)
+        large = body.size > _LARGE_BODY or body.json_values > MANY_VALUES
+        return await (context.gateway.large_body_threads if large else context.threads).call(parse_and_store)
 
 
 def _wanted(request: InferenceRequest, quote_int64: bool) -> Wanted:

@@ -1,45 +1,51 @@
-"""Rewrites a request with much JSON as one with binary tensors, in a process of its own.
+"""Converts the tensors of a large JSON request to binary form, in a separate process.
 
-A JSON parser holds the interpreter's lock from start to end, and leaves many times the text's size in
-objects. In the gateway's process that would stop every other request.
+A JSON parser holds the GIL until it is done, and builds objects many times the size of the text. In the
+gateway's own process, that would stall every other request.
 """
 
 from __future__ import annotations
 
 import json
+import mmap
 import subprocess
 import sys
 import tempfile
+from typing import IO
 
 from tritonq.core.tensors import to_raw
 from tritonq.gateway import values
-from tritonq.gateway.body import count_values, mapped, split
-from tritonq.gateway.errors import Refusal, too_large
+from tritonq.gateway.body import count_values, split
+from tritonq.gateway.errors import HttpError, too_large
 from tritonq.gateway.inputs import flat_arrays
 from tritonq.gateway.schema import InputParameters, parse
 
 MANY_VALUES = 500_000
-"""Parsing fewer takes tens of milliseconds, far less than starting a process."""
+"""Parsing fewer values than this takes tens of milliseconds, far less than starting a process."""
 _MOST_OTHER_VALUES = 4_000_000
-_REFUSED = 3
+_EXIT_BAD_REQUEST = 3
 
 
 def transcode(contents: memoryview, json_size: int | None) -> tuple[bytes, memoryview]:
-    """As `split`, with every tensor in the binary part."""
+    """Returns the body's JSON and its binary tensors as `split` does, with every tensor made binary."""
     command = [sys.executable, "-P", "-m", __name__, json.dumps(json_size)]
     with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as target:
         source.write(contents)
         source.flush()
         code = subprocess.run(command, stdin=source, stdout=target, check=False).returncode
         target.seek(0)
-        if code == _REFUSED:
-            raise Refusal(*json.load(target))
+        if code == _EXIT_BAD_REQUEST:
+            raise HttpError(*json.load(target))
         if code != 0:
-            raise Refusal(
+            raise HttpError(
                 "overloaded", "the gateway lacks the memory or disk for this JSON: send binary tensors"
             )
         text = target.readline()
-        return text, mapped(target)[len(text) :]
+        return text, _mapped(target)[len(text) :]
+
+
+def _mapped(file: IO[bytes]) -> memoryview:
+    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def _rewrite(text: bytes, binary: memoryview) -> list[bytes]:
@@ -55,7 +61,7 @@ def _rewrite(text: bytes, binary: memoryview) -> list[bytes]:
 
 if __name__ == "__main__":
     try:
-        sys.stdout.buffer.writelines(_rewrite(*split(mapped(sys.stdin.buffer), json.loads(sys.argv[1]))))
-    except Refusal as refusal:
-        json.dump([refusal.code, str(refusal)], sys.stdout)
-        sys.exit(_REFUSED)
+        sys.stdout.buffer.writelines(_rewrite(*split(_mapped(sys.stdin.buffer), json.loads(sys.argv[1]))))
+    except HttpError as error:
+        json.dump([error.code, str(error)], sys.stdout)
+        sys.exit(_EXIT_BAD_REQUEST)

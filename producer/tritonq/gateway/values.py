@@ -1,4 +1,4 @@
-"""A tensor's elements, to and from JSON and Triton's binary form."""
+"""Converts a tensor's elements to and from JSON, and from Triton's binary form."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"))
 
 
 class BadValue(Exception):
-    """Why a tensor's data is not what its datatype and shape say."""
+    """A tensor's data does not match its datatype or shape."""
 
 
 def dumps(value: object) -> bytes:
-    """The standard library writes all that a job's metadata can hold; orjson is kept for tensors."""
+    """Returns compact JSON. orjson is not used here, since it rejects huge integers in a job's metadata."""
     return _ENCODER.encode(value).encode()
 
 
 def from_json(values: list[Any], dtype: np.dtype[Any], *, bare_infinity: bool) -> Array:
-    """A flat array. `bare_infinity` says that the text has that word, so an inf need not be an overflow."""
+    """Returns a flat array. An inf counts as an overflow unless the JSON had the word (`bare_infinity`)."""
     if dtype.hasobject:
         return bytes_array([_bytes(value, at) for at, value in enumerate(values)], (len(values),))
     if is_float(dtype):
@@ -51,7 +51,7 @@ def from_binary(data: memoryview, dtype: np.dtype[Any], count: int) -> Array:
 
 
 def to_json(array: Array, *, quote_int64: bool = False) -> bytes:
-    """The elements in row-major order, with commas between them and no brackets."""
+    """Returns the elements in row-major order, with commas between them and no brackets."""
     flat = array.ravel()
     if flat.dtype.hasobject:
         return orjson.dumps([_text(value) for value in flat])[1:-1]
