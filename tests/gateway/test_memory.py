@@ -11,7 +11,7 @@ import pytest
 from tests.gateway.wire import JSON_LENGTH, request
 from tritonq.core.codec import Piece
 from tritonq.gateway.body import Body, split
-from tritonq.gateway.errors import Refusal
+from tritonq.gateway.errors import HttpError
 from tritonq.gateway.inputs import job_inputs
 from tritonq.gateway.result import ResultWriter, Wanted
 from tritonq.gateway.schema import parse
@@ -33,8 +33,8 @@ def peak_mib():
 def feed(body, chunks):
     for chunk in chunks:
         body.add(chunk)
-        while body.busy(at_end=True):
-            body.digest()
+        while body.needs_flush(at_end=True):
+            body.flush()
 
 
 def test_a_binary_body_becomes_an_array_without_a_copy(peak_mib):
@@ -51,7 +51,7 @@ def test_a_compression_bomb_is_stopped_at_the_limit(peak_mib):
     compressor = zlib.compressobj(1)
     bomb = b"".join(map(compressor.compress, [b" " * MIB] * 100))
     with closing(Body({"Content-Encoding": "deflate"}, GatewaySettings(max_json_bytes=10 * MIB))) as body:
-        with pytest.raises(Refusal, match="max_json_bytes"):
+        with pytest.raises(HttpError, match="max_json_bytes"):
             feed(body, [bomb])
         assert body.size <= 10 * MIB
     assert peak_mib() < 24

@@ -12,7 +12,7 @@ from tritonq.client.steps import Pause, Steps
 from tritonq.core.errors import TritonqError
 from tritonq.core.status import status_json
 from tritonq.gateway import values
-from tritonq.gateway.errors import Refusal, invalid
+from tritonq.gateway.errors import HttpError, invalid
 from tritonq.gateway.following import News
 from tritonq.gateway.result import response_json
 from tritonq.store.jobs import Snapshot
@@ -34,7 +34,7 @@ def encode(steps: Steps[News], *, quote_int64: bool) -> Steps[bytes]:
             for step in steps:
                 yield step if isinstance(step, Pause) else _events(step, quote_int64) or b": waiting\n\n"
     except TritonqError as error:
-        yield b"event: error\ndata: %b\n\n" % values.dumps(Refusal.of(error).body())
+        yield b"event: error\ndata: %b\n\n" % values.dumps(HttpError.of(error).body())
 
 
 def _events(news: News, quote_int64: bool) -> bytes:

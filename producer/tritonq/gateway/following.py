@@ -13,7 +13,7 @@ from tritonq.client.steps import Pause, Steps
 from tritonq.core.codec import Piece
 from tritonq.core.errors import JobFailed, WaitTimeout
 from tritonq.core.status import JobStatus, error_of, to_status
-from tritonq.gateway.errors import Refusal
+from tritonq.gateway.errors import HttpError
 from tritonq.gateway.result import Encoded, ResultWriter, Wanted
 from tritonq.store.events import Watch
 from tritonq.store.jobs import Snapshot
@@ -99,11 +99,11 @@ class Follower(Reader):
 
 def _require_success(snapshot: Snapshot, status: int | None) -> None:
     if error := error_of(snapshot.record):
-        raise Refusal.of(error, status)
+        raise HttpError.of(error, status)
     if not snapshot.ended:
         now = to_status(snapshot)
         why = f" ({now.detail})" if now.detail else ""
-        raise Refusal(
+        raise HttpError(
             "not_finished",
             f"job {now.id} is {now.state}, with {now.rows_done:,} of {now.rows_total:,} rows done{why}: "
             "ask again, with `Prefer: wait=30` to wait for it, or with ?partial=true for the rows so far",
