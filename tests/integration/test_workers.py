@@ -10,7 +10,7 @@ import tritonclient.grpc as triton_client
 
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
-from tritonq_workers.devstack.errors import StackError
+from tritonq_workers.devstack import StackError
 
 
 def tasks_done(worker, job):

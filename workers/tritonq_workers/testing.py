@@ -7,18 +7,15 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-import tritonq
-from tritonq_workers.devstack.errors import StackError
+from tritonq import Client
+from tritonq_workers.devstack import StackError
 from tritonq_workers.devstack.group import running
 from tritonq_workers.devstack.redis import RedisServer
 from tritonq_workers.devstack.repository import model_names, model_packages
 from tritonq_workers.devstack.services import Flower, Gateway, Worker
 from tritonq_workers.devstack.triton import TritonServer
-
-if TYPE_CHECKING:
-    from tritonq import Client
 
 __all__ = ["Stack", "StackError"]
 
@@ -40,7 +37,7 @@ class Stack:
     flower_url: str | None
     gateway_url: str | None
     env: dict[str, str]
-    """Lay these over `os.environ` to point another process at the stack."""
+    """Add these to `os.environ` to point another process at the stack."""
 
     def __init__(
         self,
@@ -61,10 +58,10 @@ class Stack:
         self._open: ExitStack | None = None
 
     def client(self, **settings: Any) -> Client:
-        """A new client of this stack. `settings` go to `Client`."""
+        """Returns a new client of this stack. `settings` go to `Client`."""
         if self._open is None:
             raise StackError("the stack is not running: use it as `with Stack(...) as stack:`")
-        return tritonq.Client(self.redis_url, **{"namespace": self.env["TRITONQ_NAMESPACE"], **settings})
+        return Client(self.redis_url, **{"namespace": self.env["TRITONQ_NAMESPACE"], **settings})
 
     def __enter__(self) -> Self:
         if self._open is not None:
@@ -74,8 +71,9 @@ class Stack:
             redis = RedisServer(folder)
             triton = TritonServer(self._models, folder, packages=model_packages(self._models))
             self.redis_url, self.triton_url = redis.url, triton.url
+            inherited = [name for name in os.environ if name.startswith("TRITONQ_") and "_STACK_" not in name]
             self.env = {
-                **dict.fromkeys(_ambient_settings(), ""),
+                **dict.fromkeys(inherited, ""),
                 "TRITONQ_NAMESPACE": "tritonq",
                 **self._settings,
                 "TRITONQ_REDIS_URL": redis.url,
@@ -94,7 +92,3 @@ class Stack:
         opened, self._open = self._open, None
         if opened is not None:
             opened.close()
-
-
-def _ambient_settings() -> list[str]:
-    return [name for name in os.environ if name.startswith("TRITONQ_") and "_STACK_" not in name]

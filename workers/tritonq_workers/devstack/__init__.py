@@ -1,1 +1,7 @@
-"""The local stack: real Redis, Triton and tritonq processes on loopback, with no Docker and no root."""
+"""Internal. The local stack: real Redis, Triton and tritonq processes, with no Docker and no root."""
+
+from tritonq.core.errors import TritonqError
+
+
+class StackError(TritonqError):
+    """A part of the local stack cannot be installed or started, or has died."""

@@ -1,4 +1,4 @@
-"""Folders in the user's cache that are filled once, whoever else runs and whenever we are interrupted."""
+"""Installs programs into the user's cache once. It is safe to interrupt, and to run in parallel."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tritonq_workers.devstack.errors import StackError
+from tritonq_workers.devstack import StackError
 from tritonq_workers.devstack.settings import StackSettings
 
 
 def install_once(name: str, contents: Sequence[str], fill: Callable[[Path], None]) -> Path:
-    """The folder that holds `contents`, which `fill` installs unless an earlier call finished doing so.
+    """Returns the folder that holds `contents`. Calls `fill` to install them, unless that was done before.
 
     Installed programs hold their own absolute path, so the folder is filled in place, not renamed into
     place. A marker, written last, tells a whole folder from the remains of an interrupted install.
@@ -36,7 +36,13 @@ def install_once(name: str, contents: Sequence[str], fill: Callable[[Path], None
             if not marker.exists():
                 say(f"Installing {name} into {folder} (once) ...")
                 began = time.monotonic()
-                _fill_afresh(folder, fill)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                try:
+                    fill(folder)
+                except BaseException:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    raise
                 marker.touch()
                 say(f"Installed {name} in {time.monotonic() - began:.0f} s.")
     except OSError as error:
@@ -45,16 +51,6 @@ def install_once(name: str, contents: Sequence[str], fill: Callable[[Path], None
             "Set TRITONQ_STACK_CACHE_DIR to a writable folder with 1 GB free"
         ) from None
     return folder
-
-
-def _fill_afresh(folder: Path, fill: Callable[[Path], None]) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    try:
-        fill(folder)
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
 
 
 def say(progress: str) -> None:

@@ -6,17 +6,18 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 from tritonq_workers.devstack import guard
 
-# The child names itself to its guard before it becomes the program, so it is never unguarded.
+# The shell sends its process id to the guard before it runs the program, so the program is never unguarded.
 _TELL_GUARD = ("/bin/sh", "-c", 'echo $$ >&0 && exec "$@" </dev/null', "sh")
 
 
-class Child:
-    """`env` is laid over our variables. Files whose path starts with `leftovers` end with the group."""
+class Child(AbstractContextManager["Child"]):
+    """`env` overrides our variables. Files whose path starts with `leftovers` are deleted when it ends."""
 
     def __init__(
         self,
@@ -45,14 +46,11 @@ class Child:
         )
 
     def kill(self) -> None:
-        """SIGKILL the whole group. Only the first call does so, since the group's id may be given again."""
+        """SIGKILL the whole group. Later calls do nothing, since the group's id may have been reused."""
         if self._guard.returncode is None:
             with self._guard, self.process:
-                guard.clear_away(self.process.pid, self._leftovers)
+                guard.kill_group(self.process.pid, self._leftovers)
                 self._guard.kill()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.kill()

@@ -8,17 +8,16 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from tritonq_workers.devstack import conda_installer
+from tritonq_workers.devstack import StackError, conda_installer
 from tritonq_workers.devstack.cache import install_once
 from tritonq_workers.devstack.child import Child
-from tritonq_workers.devstack.errors import StackError
 from tritonq_workers.devstack.settings import StackSettings
 
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]*@|(?<=/t/)[^/\s]+")
 
 
 def conda_prefix(name: str, *specs: str) -> Path:
-    """A folder whose `bin` holds the packages that `specs` name."""
+    """Returns a folder whose `bin` holds the packages that `specs` name."""
     return install_once(name, specs, lambda prefix: _install(specs, prefix))
 
 

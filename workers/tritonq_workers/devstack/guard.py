@@ -19,10 +19,10 @@ def guard(owner: int, leftovers: str | None = None) -> None:
     # The pipe closes when the owner dies, unless a fork of the owner holds it too.
     while os.getppid() == owner and not select.select([sys.stdin], [], [], 0.2)[0]:
         pass
-    clear_away(int(line), leftovers)
+    kill_group(int(line), leftovers)
 
 
-def clear_away(group: int, leftovers: str | None) -> None:
+def kill_group(group: int, leftovers: str | None) -> None:
     """Kill the group, and remove the files whose path starts with `leftovers`."""
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(group, signal.SIGKILL)

@@ -7,21 +7,21 @@ import socket
 
 LOOPBACK = "127.0.0.1"
 
-# Below the range that the kernel gives to outgoing connections, so that none takes a stopped server's port.
-_QUIET = range(15000, 32000)
+# These are below the kernel's range for outgoing connections, which could take a stopped server's port.
+_PORTS = range(15000, 32000)
 _given: set[int] = set()
 
 
 def free_port() -> int:
     while True:
-        port = secrets.choice(_QUIET)
+        port = secrets.choice(_PORTS)
         if port not in _given and why_taken(LOOPBACK, port) is None:
             _given.add(port)
             return port
 
 
 def why_taken(host: str, port: int) -> str | None:
-    """Why a server cannot listen there, or None if it can."""
+    """Returns why a server cannot listen there, or None if it can."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:

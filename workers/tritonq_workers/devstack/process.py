@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from tritonq_workers.devstack import StackError
 from tritonq_workers.devstack.child import Child
-from tritonq_workers.devstack.errors import StackError
 from tritonq_workers.devstack.ports import why_taken
 from tritonq_workers.devstack.settings import StackSettings
 
@@ -23,7 +23,7 @@ class Process(ABC):
     grace = 10.0
     """Seconds that `stop` waits after SIGTERM."""
     leftovers: str | None = None
-    """How the paths begin of files that the program leaves behind when it is killed."""
+    """The path prefix of the files that the program leaves behind when it is killed."""
 
     def __init__(self, title: str, log: Path, listens: Sequence[tuple[str, int]] = ()) -> None:
         self.title = title
@@ -34,13 +34,13 @@ class Process(ABC):
 
     @abstractmethod
     def _command(self) -> tuple[Sequence[str], Mapping[str, str]]:
-        """The arguments, and the variables to lay over ours."""
+        """Returns the command line, and the environment variables to add to ours."""
 
     @abstractmethod
     def _ready(self) -> bool: ...
 
     def _cause(self, lines: list[str]) -> list[str]:
-        """The lines of the log that best say what went wrong."""
+        """Returns the lines of the log that best say what went wrong."""
         return lines[-8:]
 
     @property
@@ -60,7 +60,7 @@ class Process(ABC):
         return self
 
     def launch(self) -> None:
-        """The first half of `start`, so that several programs can get ready at once."""
+        """Starts the program without waiting for it, so that several can get ready at once."""
         if self.running:
             return
         self.kill()
@@ -94,7 +94,7 @@ class Process(ABC):
             raise
 
     def failure(self, what: str) -> StackError:
-        """An error that quotes the cause from the log."""
+        """Returns an error that quotes the cause from the log."""
         code = self._child.process.poll() if self._child else None
         end = "" if code is None else f" (signal {-code})" if code < 0 else f" (exit code {code})"
         lines = self._cause([line for line in self._logged().splitlines() if line.strip()])
@@ -107,7 +107,7 @@ class Process(ABC):
             self._child.process.send_signal(sig)
 
     def stop(self) -> None:
-        """SIGTERM, and `kill` for whatever is left after the grace period."""
+        """Sends SIGTERM, and kills whatever is left after the grace period."""
         try:
             if self._child is not None and self.running:
                 self.signal(signal.SIGTERM)
@@ -123,7 +123,7 @@ class Process(ABC):
             self._child.kill()
 
     def _logged(self) -> str:
-        """What the program has written since it last started."""
+        """Returns what the program has written since it last started."""
         with self.log.open("rb") as log:
             log.seek(self._log_start)
             return log.read().decode(errors="replace")

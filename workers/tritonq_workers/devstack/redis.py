@@ -10,7 +10,7 @@ from tritonq_workers.devstack.ports import LOOPBACK, free_port
 from tritonq_workers.devstack.process import Process
 from tritonq_workers.devstack.settings import StackSettings, on_path
 
-# A test holds these equal to configs/redis.conf, which explains them.
+# A test checks that these match configs/redis.conf, which explains them.
 PERSISTENT = {
     "appendonly": "yes",
     "appendfsync": "everysec",
@@ -21,13 +21,13 @@ _VOLATILE = {"appendonly": "no", "save": ""}
 
 
 def redis_program() -> Path:
-    """The `redis-server` that the settings name, else the one on PATH, else conda-forge's."""
+    """Returns the `redis-server` that the settings name, else the one on PATH, else conda-forge's."""
     own = StackSettings.load().redis_server or on_path("redis-server")
     return own or conda_prefix("redis", "redis-server>=7.2,<9") / "bin" / "redis-server"
 
 
 class RedisServer(Process):
-    """`args` win over our directives. A first one with no dashes is a config file, as Sentinel needs."""
+    """`args` override our directives. The first may be a config file, which Sentinel needs."""
 
     def __init__(
         self, folder: Path, *, port: int | None = None, persistent: bool = False, args: Sequence[str] = ()
@@ -46,6 +46,6 @@ class RedisServer(Process):
         return [str(redis_program()), *file, *ours, *self._args[len(file) :]], {"LC_ALL": "C"}
 
     def _ready(self) -> bool:
-        # The log says so whatever password or TLS guards the port, and only once the data is loaded.
+        # Unlike a PING, the log needs no password or TLS. The line appears once the data is loaded.
         logged = self._logged()
         return "Ready to accept connections" in logged or "Sentinel ID is" in logged

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tritonq_workers.devstack.errors import StackError
+from tritonq_workers.devstack import StackError
 
 SAMPLE_MODELS = Path(__file__).parent / "models"
 
@@ -21,7 +21,7 @@ def model_names(repository: Path) -> list[str]:
 
 
 def model_packages(repository: Path) -> list[str]:
-    """The lines of the repository's requirements.txt, if it has one."""
+    """Returns the lines of the repository's requirements.txt, if it has one."""
     file = repository / "requirements.txt"
     try:
         lines = [line.strip() for line in file.read_text(encoding="utf-8-sig").splitlines()]

@@ -17,7 +17,7 @@ _TRITONQ = (sys.executable, "-P", "-m", "tritonq")
 
 
 class Worker(Process):
-    """`env` is laid over our own variables. `name` is Celery's node name; `args` go to Celery."""
+    """`env` overrides our own variables. `name` is Celery's node name; `args` go to Celery."""
 
     def __init__(
         self, env: Mapping[str, str], folder: Path, *, name: str | None = None, args: Sequence[str] = ()
@@ -35,34 +35,32 @@ class Worker(Process):
 
 
 class _WebService(Process):
-    def __init__(
-        self, title: str, command: Sequence[str], env: Mapping[str, str], folder: Path, port: int | None
-    ) -> None:
-        self.port = port or free_port()
-        self.url = f"http://{LOOPBACK}:{self.port}"
-        super().__init__(title, Path(folder) / f"{command[0]}-{self.port}.log", [(LOOPBACK, self.port)])
-        self._env, self._args = env, [command[0], f"--port={self.port}", *command[1:]]
+    subcommand: str
+    host_option: str
 
-    def _command(self) -> tuple[Sequence[str], Mapping[str, str]]:
-        return [*_TRITONQ, *self._args], self._env
-
-
-class Flower(_WebService):
     def __init__(
         self, env: Mapping[str, str], folder: Path, *, port: int | None = None, args: Sequence[str] = ()
     ) -> None:
-        super().__init__("Flower", ["flower", f"--address={LOOPBACK}", *args], env, folder, port)
+        self.port = port or free_port()
+        self.url = f"http://{LOOPBACK}:{self.port}"
+        log = Path(folder) / f"{self.subcommand}-{self.port}.log"
+        super().__init__(self.title, log, [(LOOPBACK, self.port)])
+        self._env, self._args = env, [f"--port={self.port}", f"{self.host_option}={LOOPBACK}", *args]
+
+    def _command(self) -> tuple[Sequence[str], Mapping[str, str]]:
+        return [*_TRITONQ, self.subcommand, *self._args], self._env
+
+
+class Flower(_WebService):
+    title, subcommand, host_option = "Flower", "flower", "--address"
 
     def _ready(self) -> bool:
-        # No route is asked, since a URL prefix or TLS would hide it.
+        # Only the port is checked, since a URL prefix or TLS would break a request to a fixed route.
         return accepts(LOOPBACK, self.port)
 
 
 class Gateway(_WebService):
-    def __init__(
-        self, env: Mapping[str, str], folder: Path, *, port: int | None = None, args: Sequence[str] = ()
-    ) -> None:
-        super().__init__("The gateway", ["gateway", f"--host={LOOPBACK}", *args], env, folder, port)
+    title, subcommand, host_option = "The gateway", "gateway", "--host"
 
     def _ready(self) -> bool:
         with closing(HTTPConnection(LOOPBACK, self.port, timeout=1)) as http:

@@ -7,8 +7,8 @@ import secrets
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from tritonq_workers.devstack import StackError
 from tritonq_workers.devstack.cache import say
-from tritonq_workers.devstack.errors import StackError
 from tritonq_workers.devstack.ports import LOOPBACK, accepts, free_port
 from tritonq_workers.devstack.process import Process
 from tritonq_workers.devstack.settings import StackSettings, on_path
@@ -83,6 +83,6 @@ class TritonServer(Process):
         # With no GPU, every start logs this harmless error.
         errors = [error for error in errors if "CudaDriverHelper" not in error]
         text = "\n".join(errors[-5:]).replace("\\n", "\n").replace('\\"', '"')
-        told = [line for line in text.splitlines() if line and "<frozen importlib" not in line]
-        told += [remedy for sign, remedy in _REMEDIES.items() if sign in text]
-        return told or super()._cause(lines)
+        cause = [line for line in text.splitlines() if line and "<frozen importlib" not in line]
+        cause += [remedy for symptom, remedy in _REMEDIES.items() if symptom in text]
+        return cause or super()._cause(lines)

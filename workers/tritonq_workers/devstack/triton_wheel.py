@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tritonq_workers.devstack import StackError
 from tritonq_workers.devstack.cache import install_once, say
 from tritonq_workers.devstack.child import Child
 from tritonq_workers.devstack.conda import conda_prefix
-from tritonq_workers.devstack.errors import StackError
 
 _WHEEL = "nvidia-pytriton==0.7.0"
 _PYTHON = "3.12"
@@ -28,7 +28,7 @@ class InstalledTriton:
 
 
 def install_triton(packages: Sequence[str]) -> InstalledTriton:
-    """Triton, set up so that its Python models can import `packages` (lines of a requirements file)."""
+    """Installs Triton so that its Python models can import `packages` (lines of a requirements file)."""
     check_platform(platform.system(), platform.machine(), platform.libc_ver()[1])
     python = conda_prefix("python", f"python={_PYTHON}", "pip")
     wheel = install_once("triton", [_WHEEL, python.name], lambda folder: _unpack(python, folder))
@@ -62,7 +62,7 @@ def _unpack(python: Path, folder: Path) -> None:
     server = folder / "pytriton" / "tritonserver"
     stub = server / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
     shutil.copy(stub, server / "backends" / "python")
-    # Only this library: the rest of that folder would shadow the system's own.
+    # Link only this library, since the others in its folder would shadow the system's own.
     library = f"libpython{_PYTHON}.so.1.0"
     (folder / "nvidia_pytriton.libs" / library).symlink_to(python / "lib" / library)
 

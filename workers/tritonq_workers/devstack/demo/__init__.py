@@ -1,1 +1,1 @@
-"""The demo's parts: a real embedding model, and real text to embed."""
+"""Internal. The parts of `tritonq demo`: a real embedding model, and real text to embed."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-# Applications and tables, which nobody looks a function up in.
+# These are applications and data tables, where nobody would search for a function.
 _SKIPPED = {"distutils", "encodings", "idlelib", "lib2to3", "pydoc_data", "tkinter", "turtle", "turtledemo"}
 _MIN_WORDS, _MAX_WORDS = 4, 60
 
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
 
 
 def docstring_summaries(count: int = 2000) -> list[Entry]:
-    """Up to `count` distinct summaries, in the order of their names.
+    """Returns up to `count` distinct summaries, in the order of their names.
 
     Functions and classes are taken first, then methods. The source is parsed; nothing is imported.
     """

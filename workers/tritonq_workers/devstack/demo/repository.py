@@ -7,8 +7,8 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
+from tritonq_workers.devstack import StackError
 from tritonq_workers.devstack.cache import say
-from tritonq_workers.devstack.errors import StackError
 
 HUB_MODEL = "Xenova/all-MiniLM-L6-v2"
 PACKAGES = ("onnxruntime", "tokenizers<1")

@@ -17,9 +17,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from tritonq import Client, InvalidInput, WaitTimeout
 from tritonq_workers.devstack.cache import say
-from tritonq_workers.devstack.demo.docstrings import Entry, docstring_summaries
+from tritonq_workers.devstack.demo.docstrings import docstring_summaries
 from tritonq_workers.devstack.demo.repository import build_repository
-from tritonq_workers.devstack.signals import end_signals_interrupt
+from tritonq_workers.devstack.group import interrupt_on_signals
 from tritonq_workers.testing import Stack, StackError
 
 _QUERIES = [
@@ -38,7 +38,7 @@ def demo(
     ] = None,
 ) -> None:
     """Embed the standard library's docstrings through Redis, Celery and Triton, and search them."""
-    end_signals_interrupt()
+    interrupt_on_signals()
     if save and not save.parent.is_dir():
         raise InvalidInput(f"cannot save to {save}: there is no folder {save.parent}")
     queries = queries or _QUERIES
@@ -55,7 +55,9 @@ def demo(
             asked = client.infer("minilm", {"TEXT": queries}, timeout=120)["EMBEDDING"]
 
     for query, similarity in zip(queries, asked @ embeddings.T, strict=True):
-        _print_nearest(query, similarity, entries)
+        print(f"\n{query}")
+        for row in np.argsort(-similarity)[:3]:
+            print(f"  {similarity[row]:.2f}  {names[row]:<32} {shorten(texts[row], 70)}")
     if save:
         np.savez(save, names=names, texts=texts, embeddings=embeddings)
 
@@ -76,10 +78,3 @@ def _embed(client: Client, texts: list[str]) -> NDArray[Any]:
     seconds = time.perf_counter() - began
     print(f"Embedded {len(texts):,} summaries in {seconds:.1f} s: {len(texts) / seconds:,.0f} rows/s")
     return embeddings
-
-
-def _print_nearest(query: str, similarity: NDArray[Any], entries: list[Entry]) -> None:
-    print(f"\n{query}")
-    for row in np.argsort(-similarity)[:3]:
-        name, summary = entries[row]
-        print(f"  {similarity[row]:.2f}  {name:<32} {shorten(summary, 70)}")

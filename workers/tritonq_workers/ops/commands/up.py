@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,20 +13,19 @@ from typing import Annotated, Any
 import typer
 
 from tritonq import Client, InvalidSettings
+from tritonq_workers.devstack import StackError
 from tritonq_workers.devstack.cache import say
-from tritonq_workers.devstack.errors import StackError
-from tritonq_workers.devstack.group import running
+from tritonq_workers.devstack.group import interrupt_on_signals, running
 from tritonq_workers.devstack.process import Process
 from tritonq_workers.devstack.redis import RedisServer
 from tritonq_workers.devstack.repository import SAMPLE_MODELS, model_names, model_packages
 from tritonq_workers.devstack.services import Flower, Gateway, Worker
 from tritonq_workers.devstack.settings import StackSettings
-from tritonq_workers.devstack.signals import end_signals_interrupt
 from tritonq_workers.devstack.triton import TritonServer
 from tritonq_workers.settings import WorkerSettings
 
-_RELOADS = ("--model-control-mode=explicit", "--load-model=*")
-"""All models load at the start, and `tritonq models load` takes up an edited one."""
+# Triton loads every model at the start, and `tritonq models load` can reload an edited one.
+_RELOADABLE = ("--model-control-mode=explicit", "--load-model=*")
 
 
 def _port_of(what: str) -> Any:
@@ -51,7 +50,7 @@ def up(
     A Redis or Triton that the settings name (TRITONQ_REDIS_URL, TRITONQ_TRITON_URL) is used, not started.
     """
     _require("celery", "tritonclient", *(["fastapi"] if gateway else []))
-    end_signals_interrupt()
+    interrupt_on_signals()
     settings = WorkerSettings.load()
     folder = (data_dir or StackSettings.load().data_dir).absolute()
     servers: list[Process] = []
@@ -60,7 +59,7 @@ def up(
 
     if "redis_url" in settings.model_fields_set:
         with Client(redis_patience=2) as client:
-            client.jobs(limit=1)  # A worker would wait for this Redis for ever, and say so only in its log.
+            client.jobs(limit=1)  # Fail now if Redis is down. A worker would silently wait for it.
         shown["Redis"] = f"{settings.redis} (from the settings)"
     else:
         servers.append(redis := RedisServer(folder, port=redis_port, persistent=True))
@@ -68,11 +67,9 @@ def up(
 
     if "triton_url" not in settings.model_fields_set:
         models = models or SAMPLE_MODELS
-        names = model_names(models)
-        packages = model_packages(models)
-        servers.append(
-            triton := TritonServer(models, folder, port=triton_port, packages=packages, args=_RELOADS)
-        )
+        names, packages = model_names(models), model_packages(models)
+        triton = TritonServer(models, folder, port=triton_port, packages=packages, args=_RELOADABLE)
+        servers.append(triton)
         env["TRITONQ_TRITON_URL"] = triton.url
         shown["Triton"] = f"{triton.url} (serves {', '.join(names)})"
     elif models:
@@ -91,17 +88,19 @@ def up(
         shown["Gateway"] = http.url
     shown["Data"] = str(folder)
 
-    with suppress(KeyboardInterrupt), _sole_use(folder):
+    with suppress(KeyboardInterrupt), _lock_data_dir(folder):
         for process in (*servers, *services):
             process.log.unlink(missing_ok=True)
         say("Starting ...")
         with running(servers, services):
             _announce(shown, env)
-            _watch([*servers, *services])
+            while not (dead := [each for each in (*servers, *services) if not each.running]):
+                time.sleep(0.2)
+            raise dead[0].failure("has died")
 
 
 def _require(*modules: str) -> None:
-    """Only the children import these, and they start after the downloads."""
+    """Fails early on a missing module. The children that import them start only after the downloads."""
     for module in modules:
         if find_spec(module) is None:
             raise StackError(
@@ -111,8 +110,8 @@ def _require(*modules: str) -> None:
 
 
 @contextmanager
-def _sole_use(folder: Path) -> Iterator[None]:
-    """Two Redis servers that write one append-only file would ruin it."""
+def _lock_data_dir(folder: Path) -> Iterator[None]:
+    """Keeps a second `tritonq up` out, since two Redis servers would corrupt one append-only file."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = (folder / "up.lock").open("w")
@@ -131,19 +130,9 @@ def _sole_use(folder: Path) -> Iterator[None]:
 def _announce(shown: dict[str, str], env: dict[str, str]) -> None:
     for name, address in shown.items():
         print(f"  {name:<8} {address}")
-    default = WorkerSettings.model_fields["redis_url"].default.get_secret_value()
-    if (url := env.get("TRITONQ_REDIS_URL", default)) != default:
+    defaults = WorkerSettings.model_fields
+    if (url := env.get("TRITONQ_REDIS_URL")) and url != defaults["redis_url"].default.get_secret_value():
         print(f"For clients: export TRITONQ_REDIS_URL={url}")
-    if (url := env.get("TRITONQ_TRITON_URL")) and url not in WorkerSettings.model_fields[
-        "triton_url"
-    ].default:
+    if (url := env.get("TRITONQ_TRITON_URL")) and url not in defaults["triton_url"].default:
         print(f"For doctor, models and server: export TRITONQ_TRITON_URL={url}")
     print("tritonq is up. Ctrl-C stops it.", flush=True)
-
-
-def _watch(processes: Sequence[Process]) -> None:
-    while True:
-        for process in processes:
-            if not process.running:
-                raise process.failure("has died")
-        time.sleep(0.2)
