@@ -35,7 +35,7 @@ class Tab:
     def text(self, selector):
         return " ".join(self.all(selector)).strip()
 
-    def figure(self, card, name):
+    def metric(self, card, name):
         return self.text(f"{card} [data-show={name}]")
 
     def click(self, selector):
@@ -67,7 +67,7 @@ def tab(site):
         yield Tab(browser, site.server.url + "/ops")
 
 
-def test_the_figures_follow_the_load_and_match_the_jobs(site, client, tab):
+def test_the_metrics_follow_the_load_and_match_the_jobs(site, client, tab):
     tab.open("/workers")
     tab.click('.app-nav a[href$="/inference"]')
     eventually(lambda: "double" in tab.text("#idle"))
@@ -77,21 +77,21 @@ def test_the_figures_follow_the_load_and_match_the_jobs(site, client, tab):
     jobs += [client.submit("double", np.ones((20_000, 4), "float32")), client.submit("double", [[REJECTS]])]
     client.results(jobs, return_exceptions=True)
     held = client.submit("double", [[1.0]] * 5, parameters={"sleep": 60})
-    eventually(lambda: tab.figure(DOUBLE, "backlog_rows") == "5 rows")
+    eventually(lambda: tab.metric(DOUBLE, "backlog_rows") == "5 rows")
     expected = {"backlog": "1 job", "succeeded": "401", "succeeded_total": "401", "failed": "1"}
-    assert {name: tab.figure(DOUBLE, name) for name in expected} == expected
-    assert "21,200 rows in all" in tab.figure(DOUBLE, "about")
-    assert 21_200 / 66 < float(tab.figure("#summary", "rows")) < 21_200 / 59
+    assert {name: tab.metric(DOUBLE, name) for name in expected} == expected
+    assert "21,200 rows in all" in tab.metric(DOUBLE, "subtitle")
+    assert 21_200 / 66 < float(tab.metric("#summary", "rows")) < 21_200 / 59
     for name in ("wait_p50", "wait_p95", "run_p50", "run_p95", "chunk_fill"):
-        assert re.fullmatch(r"[\d.]+( ms| s|%)", tab.figure(DOUBLE, name))
+        assert re.fullmatch(r"[\d.]+( ms| s|%)", tab.metric(DOUBLE, name))
     assert all(tab.all(f"{DOUBLE} rect.{series}", "tagName") for series in ("rows", "succeeded", "failed"))
-    fleet = ["2 workers", "consuming", f"Triton {site.triton.url}", "2 models ready"]
-    assert tab.all("#fleet [data-show]") == fleet
+    servers = ["2 workers", "consuming", f"Triton {site.triton.url}", "2 models ready"]
+    assert tab.all("#servers [data-show]") == servers
     held.cancel()
 
     tab.click('#ranges [value="60"]')
-    eventually(lambda: "in 60 min" in tab.figure(DOUBLE, "range"))
-    assert tab.figure(DOUBLE, "succeeded") == "401"
+    eventually(lambda: "in 60 min" in tab.metric(DOUBLE, "range"))
+    assert tab.metric(DOUBLE, "succeeded") == "401"
     loaded = tab.browser.execute_script("return performance.getEntriesByType('resource').map((e) => e.name)")
     assert loaded and all(url.startswith(tab.url) for url in loaded)
 
@@ -172,7 +172,7 @@ def test_another_site_cannot_cancel_a_job_though_there_is_no_login(site, client,
     job.cancel()
 
 
-def test_a_new_flower_has_the_same_figures_and_read_only_changes_nothing(site, client, tab):
+def test_a_new_flower_has_the_same_metrics_and_read_only_changes_nothing(site, client, tab):
     client.infer("double", [[1.0]])
     live = client.submit("double", [[1.0]], parameters={"sleep": 60})
     ended = client.submit("nothing", [[1.0]])
@@ -181,7 +181,7 @@ def test_a_new_flower_has_the_same_figures_and_read_only_changes_nothing(site, c
     other = Tab(tab.browser, second.url)
     other.open("/inference#60m")
     succeeded = client.stats().models["double"].total.succeeded
-    eventually(lambda: other.figure(DOUBLE, "succeeded") == f"{succeeded:,}")
+    eventually(lambda: other.metric(DOUBLE, "succeeded") == f"{succeeded:,}")
 
     with visitor(site.server, "/ops") as writable, visitor(second) as web:
         for job, action in ((live, "cancel"), (ended, "retry")):
@@ -205,7 +205,7 @@ def test_outages_are_shown(site, client, tab):
     tab.open(f"/inference/jobs/{job.id}")
     eventually(lambda: site.triton.url in tab.text("#detail"))
     tab.open("/inference")
-    eventually(lambda: site.triton.url in tab.figure(DOUBLE, "detail") and "down: " in tab.text("#fleet"))
+    eventually(lambda: site.triton.url in tab.metric(DOUBLE, "detail") and "down: " in tab.text("#servers"))
 
     site.redis.kill()
     eventually(lambda: "cannot be reached" in tab.text("#problem"))

@@ -39,7 +39,7 @@ def used(tmp_path_factory, redis_server):
     with Site(folder, redis_server.url, None) as site:
         add_model(site.repository, MARKUP, puppet(4))
         site.triton = site.own_triton("double", "puppet")
-        site.fleet = site.workers(2, backoff_base=0.01)
+        site.running_workers = site.workers(2, backoff_base=0.01)
         client = site.client()
         client.infer("double", ones(640 + 32), batch_size=32)
         client.infer(MARKUP, ones(1), parameters={"sleep": 0.2})
@@ -87,7 +87,7 @@ def test_rates_and_percentiles_cover_the_last_minute(used):
     assert stats.models["(unknown)"].chunk_fill is None
 
 
-def test_the_async_client_has_the_same_figures(used):
+def test_the_async_client_has_the_same_metrics(used):
     async def read():
         async with used.async_client() as client:
             return await client.stats()
@@ -143,7 +143,7 @@ def test_a_started_job_that_waits_for_triton_counts_as_waiting(used):
     assert used.triton.url in stats.models["double"].detail
     assert stats.replicas[used.triton.url].problem
 
-    for worker in used.fleet:
+    for worker in used.running_workers:
         worker.stop()
     stats = client.stats()
     double = stats.models["double"]

@@ -1,1 +1,1 @@
-"""Internal."""
+"""Internal. The Prometheus metrics, and the Flower dashboard that serves them."""

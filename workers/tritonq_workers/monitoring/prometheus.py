@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from flower.views import monitor
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -30,18 +29,15 @@ _COUNTERS = {
     "rescues": ("rescues", "Tasks taken from a worker that died, froze or lost Redis."),
 }
 _HISTOGRAMS = {"wait": "From a job's submit or retry to its start.", "run": "From a job's start to its end."}
-_BUCKETS = range(0, 50, 2)  # Every other one of the store's: doubling from 1 ms to 4.7 hours.
+_BUCKETS = range(0, 50, 2)  # Every second bucket of the store's, so they double from 1 ms to 4.7 hours.
 
 
-class Metrics(monitor.Metrics):  # type: ignore[misc]
-    async def get(self) -> None:
-        await super().get()
-        store = _Store(self.settings["core"].redis)
-        self.write(await self.settings["threads"].call(generate_latest, store))
-        self.set_header("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+def scrape(redis: Connection) -> bytes:
+    """Returns the metrics in Prometheus's text format."""
+    return generate_latest(_RedisCollector(redis))
 
 
-class _Store(Collector):
+class _RedisCollector(Collector):
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
@@ -49,62 +45,62 @@ class _Store(Collector):
         try:
             found = list(self._read())
         except TritonqError as error:
-            # No figure is better than a false zero, on which an autoscaler would stop every worker.
+            # Leave the metrics out. A false zero would make an autoscaler stop every worker.
             _log.warning("no metrics: %s", error)
             found = []
         return [_gauge("redis_up", "Whether Flower can read Redis.", [], {(): bool(found)}), *found]
 
     def _read(self) -> Iterator[Metric]:
-        standing = metrics.snapshot(self._redis)
-        totals = metrics.totals(self._redis, standing.models)
-        by_model = {label or UNKNOWN: tally for label, tally in totals.items()}
-        yield from _backlog(standing)
+        snapshot = metrics.snapshot(self._redis)
+        totals = metrics.totals(self._redis, snapshot.models)
+        by_model = {label or UNKNOWN: counters for label, counters in totals.items()}
+        yield from _backlog(snapshot)
         yield from _counters(by_model)
         yield from _histograms(by_model)
-        queues = {backlog.queue: 0 for backlog in standing.models.values()} | standing.consumers
+        queues = {backlog.queue: 0 for backlog in snapshot.models.values()} | snapshot.consumers
         workers = {(queue,): count for queue, count in queues.items()}
         yield _gauge("workers", "Workers that consume the queue.", ["queue"], workers)
-        up = {(address,): each.up for address, each in read_replicas(self._redis, standing.now).items()}
+        up = {(address,): each.up for address, each in read_replicas(self._redis, snapshot.now).items()}
         yield _gauge("replica_up", "Whether the workers reach this Triton.", ["replica"], up)
-        if standing.used and standing.ceiling:
-            yield _gauge("redis_used_bytes", "Memory that Redis uses.", [], {(): standing.used})
-            yield _gauge(
-                "redis_limit_bytes", "Its maxmemory, or half its host's.", [], {(): standing.ceiling}
-            )
+        if snapshot.used and snapshot.ceiling:
+            yield _gauge("redis_used_bytes", "Memory that Redis uses.", [], {(): snapshot.used})
+            limit = {(): snapshot.ceiling}
+            yield _gauge("redis_limit_bytes", "Its maxmemory, or half its host's.", [], limit)
 
 
-def _backlog(standing: QueueSnapshot) -> Iterator[Metric]:
+def _backlog(snapshot: QueueSnapshot) -> Iterator[Metric]:
     labels = ["model", "queue"]
-    models = {(label or UNKNOWN, each.queue): each for label, each in standing.models.items()}
+    models = {(label or UNKNOWN, each.queue): each for label, each in snapshot.models.items()}
     yield _gauge("backlog_jobs", "Queued and running jobs.", labels, {k: v.jobs for k, v in models.items()})
     yield _gauge("backlog_rows", "Their rows still to do.", labels, {k: v.rows for k, v in models.items()})
-    waits = {key: (standing.now - each.waiting_since) / 1000 for key, each in models.items()}
+    waits = {key: (snapshot.now - each.waiting_since) / 1000 for key, each in models.items()}
     yield _gauge("oldest_wait_seconds", "The longest that one of them has been waiting.", labels, waits)
 
 
 def _counters(totals: Mapping[str, Counters]) -> Iterator[Metric]:
     for name, (field, meaning) in _COUNTERS.items():
         counter = CounterMetricFamily(f"tritonq_{name}", meaning, labels=["model"])
-        for model, tally in totals.items():
-            counter.add_metric([model], tally[field])
+        for model, counters in totals.items():
+            counter.add_metric([model], counters[field])
         yield counter
     jobs = CounterMetricFamily("tritonq_jobs", "Jobs that reached a final state.", labels=["model", "state"])
-    for model, tally in totals.items():
+    for model, counters in totals.items():
         for state in (state for state in JobState if state.final):
-            jobs.add_metric([model, state], tally[state])
+            jobs.add_metric([model, state], counters[state])
     yield jobs
 
 
 def _histograms(totals: Mapping[str, Counters]) -> Iterator[Metric]:
     for name, meaning in _HISTOGRAMS.items():
         family = HistogramMetricFamily(f"tritonq_job_{name}_seconds", meaning, labels=["model"])
-        for model, tally in totals.items():
-            counts = metrics.histogram(tally, name)
+        for model, counters in totals.items():
+            counts = metrics.histogram(counters, name)
             buckets = [
                 (str(metrics.bucket_top(top)), sum(n for bucket, n in counts.items() if bucket <= top))
                 for top in _BUCKETS
             ]
-            family.add_metric([model], [*buckets, ("+Inf", sum(counts.values()))], tally[f"{name}_ms"] / 1000)
+            buckets.append(("+Inf", sum(counts.values())))
+            family.add_metric([model], buckets, counters[f"{name}_ms"] / 1000)
         yield family
 
 

@@ -1,1 +1,1 @@
-"""Flower, with an Inference tab and tritonq's metrics."""
+"""Internal. Flower, with an Inference tab and tritonq's metrics."""

@@ -1,7 +1,7 @@
-"""The Broker tab.
+"""Our replacement for Flower's Broker tab.
 
-Flower's own knows only the queues of the workers that were up when it started, and reaches Redis by rules
-of its own, which leave out a second Sentinel and a socket's database. Nor does it know of parked tasks.
+Flower's tab shows no parked tasks, and only the queues of the workers that were up when it started. Its
+Redis client also ignores every Sentinel but the first, and the database of a Unix socket URL.
 """
 
 from __future__ import annotations
@@ -16,16 +16,16 @@ from tritonq_workers.monitoring.flower.page import Page
 
 class BrokerPage(Page):
     async def get(self) -> None:
-        redis = self.core.redis
-        self.render("broker.html", address=str(redis.address), queues=await self.ask(_queues, redis))
+        redis = self.service.redis
+        self.render("broker.html", address=str(redis.address), queues=await self.call_store(_queues, redis))
 
 
 def _queues(redis: Connection) -> dict[str, Counter[str]]:
-    standing = metrics.snapshot(redis)
+    snapshot = metrics.snapshot(redis)
     queues: dict[str, Counter[str]] = defaultdict(Counter)
-    for queue, workers in standing.consumers.items():
+    for queue, workers in snapshot.consumers.items():
         queues[queue]["workers"] = workers
-    for label, backlog in standing.models.items():
+    for label, backlog in snapshot.models.items():
         queues[backlog.queue].update(
             jobs=backlog.jobs, rows=backlog.rows, parked=metrics.parked(redis, label)
         )

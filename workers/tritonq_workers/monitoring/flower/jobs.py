@@ -1,4 +1,4 @@
-"""Finding jobs, and cancelling and retrying them."""
+"""The pages that list, show, cancel and retry jobs."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class JobsPage(Page):
             self.redirect(f"{self.reverse_url('jobs')}/{quote(job_id, safe='')}")
             return
         state, model, after = map(self.parameter, ("state", "model", "after"))
-        found = await self.ask(self.core.jobs, state, model, _PAGE_SIZE + 1, after)
+        found = await self.call_store(self.service.jobs, state, model, _PAGE_SIZE + 1, after)
         self.render(
             "jobs.html",
             jobs=found[:_PAGE_SIZE],
@@ -32,31 +32,31 @@ class JobsPage(Page):
             state=state,
             model=model,
             after=after,
-            listing=self._listing,
+            list_url=self._list_url,
         )
 
-    def _listing(self, **filters: str | None) -> str:
+    def _list_url(self, **filters: str | None) -> str:
         return f"{self.reverse_url('jobs')}?{urlencode(drop_none(**filters))}"
 
 
 class JobPage(Page):
     async def get(self, job_id: str) -> None:
-        snapshot = await self.ask(lambda: self.core.snapshot(checked_id(job_id)))
-        job, known = to_status(snapshot), self.application.events.state.tasks
+        snapshot = await self.call_store(lambda: self.service.snapshot(checked_id(job_id)))
+        job = to_status(snapshot)
         self.render(
             "job.html",
             job=job,
             metadata=json.dumps(job.metadata, indent=2, ensure_ascii=False).encode(errors="backslashreplace"),
-            tasks={each: known.get(each) for each in reversed(snapshot.record.get("messages", []))},
-            read_only=self.application.options.read_only,
+            tasks={each: self.find_task(each) for each in reversed(snapshot.record.get("messages", []))},
+            read_only=self.read_only,
         )
 
 
 class JobAction(Page):
     async def post(self, job_id: str, action: str) -> None:
-        if self.application.options.read_only:
+        if self.read_only:
             raise web.HTTPError(403, "Flower is read-only")
-        act = self.core.cancel if action == "cancel" else self.core.retry
-        job = await self.ask(lambda: act(checked_id(job_id)))
+        act = self.service.cancel if action == "cancel" else self.service.retry
+        job = await self.call_store(lambda: act(checked_id(job_id)))
         _log.info("%s of job %s from %s: it is %s", action, job.id, self.request.remote_ip, job.state)
         self.redirect(self.reverse_url("job", job.id), status=303)

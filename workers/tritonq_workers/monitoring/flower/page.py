@@ -1,4 +1,4 @@
-"""What our pages share: Flower's login, the way to the store, and their guards."""
+"""The base class of our pages: Flower's login, calls to the store, and cross-site protection."""
 
 from __future__ import annotations
 
@@ -6,48 +6,42 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from flower.views import BaseHandler
 from tornado import web
 
 from tritonq.client.service import JobService
+from tritonq.client.steps import Threads
 from tritonq.core.errors import InvalidInput, JobNotFound, TritonqError
+from tritonq_workers.monitoring.flower.internals import FlowerPage
 
 T = TypeVar("T")
 _POLICY = "default-src 'self'; img-src 'self' data:; form-action 'self'; frame-ancestors 'self'"
 
 
-class Page(BaseHandler):  # type: ignore[misc]
+class Page(FlowerPage):
     @web.authenticated
     def prepare(self) -> None:
-        """Every request to a subclass needs Flower's login, if it has one."""
+        """Runs before every request, so each subclass requires Flower's login if there is one."""
+        self.service: JobService = self.settings["service"]
 
-    @property
-    def core(self) -> JobService:
-        core: JobService = self.settings["core"]
-        return core
-
-    async def ask(self, function: Callable[..., T], *args: Any) -> T:
+    async def call_store(self, function: Callable[..., T], *args: Any) -> T:
         """Calls the store off the event loop. Its errors become error pages."""
+        threads: Threads = self.settings["threads"]
         try:
-            return await self.settings["threads"].call(function, *args)
+            return await threads.call(function, *args)
         except TritonqError as error:
             status = (
                 404 if isinstance(error, JobNotFound) else 400 if isinstance(error, InvalidInput) else 503
             )
             raise web.HTTPError(status, "%r", str(error)) from error
 
-    def parameter(self, name: str) -> str | None:
-        """As it was sent. Flower's `get_argument` escapes it, and our templates would do so again."""
-        return self.get_argument(name, escape=False) or None
-
     def set_default_headers(self) -> None:
-        # Not Flower's own, which let other sites read the pages once its API is opened.
+        # These replace Flower's headers, which let other sites read the pages when its API has no login.
         self.set_header("Content-Security-Policy", _POLICY)
         self.set_header("X-Content-Type-Options", "nosniff")
         self.set_header("Cache-Control", "no-store")
 
     def check_xsrf_cookie(self) -> None:
-        """Flower checks nothing unless it has a login, though any site can post to a loopback port.
+        """Refuses posts from other sites. Flower only does so with a login, but any site can reach loopback.
 
         The token alone is not enough, because another port of the same host can read and set its cookie.
         """
@@ -59,9 +53,9 @@ class Page(BaseHandler):  # type: ignore[misc]
     def write_error(self, status_code: int, **details: Any) -> None:
         cause = details["exc_info"][1].__cause__ if "exc_info" in details else None
         if isinstance(cause, TritonqError):
-            self.explain(str(cause))
+            self.show_problem(str(cause))
         else:
             super().write_error(status_code, **details)
 
-    def explain(self, problem: str) -> None:
+    def show_problem(self, problem: str) -> None:
         self.render("problem.html", problem=problem)

@@ -1,4 +1,4 @@
-// Figures as people read them.
+// Formats numbers and times for display.
 
 export const whole = (value) => value.toLocaleString("en-US");
 export const counted = (value, noun) => `${whole(value)} ${noun}${value === 1 ? "" : "s"}`;

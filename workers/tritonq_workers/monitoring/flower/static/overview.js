@@ -44,7 +44,7 @@ function barsOf(model) {
     if (bar) for (const name of COUNTS) bar.counts[name] += counts[name];
   }
   for (const bar of bars) {
-    // The last bar has had less time. A second at least, or its first commit would dwarf the rest.
+    // The last bar is still filling. Count at least a second, or its first commit would dwarf the other bars.
     const seconds = Math.max(1000, Math.min(bar.to, latest.now) - bar.from) / 1000;
     bar.rates = Object.fromEntries(COUNTS.map((name) => [name, bar.counts[name] / seconds]));
   }
@@ -66,20 +66,20 @@ function showSummary(models) {
   });
 }
 
-function member(name, health, dot) {
-  const element = fill(copy("member"), { name, health });
+function serverBadge(name, health, dot) {
+  const element = fill(copy("server"), { name, health });
   if (dot) element.querySelector(".status-dot").classList.add(`status-dot-${dot}`);
   return element;
 }
 
-function showFleet({ workers, replicas }) {
+function showServers({ workers, replicas }) {
   const tritons = Object.entries(replicas).map(([address, { up, problem, models }]) => {
     const health = up ? `${counted(Object.keys(models).length, "model")} ready` : `down: ${problem}`;
-    return member(`Triton ${address}`, health, up ? "live" : "error");
+    return serverBadge(`Triton ${address}`, health, up ? "live" : "error");
   });
-  document.getElementById("fleet").replaceChildren(
-    member(counted(workers, "worker"), workers ? "consuming" : "start one with tritonq worker", workers ? "live" : "error"),
-    ...(tritons.length ? tritons : [member("Triton", "no worker reports on it")]),
+  document.getElementById("servers").replaceChildren(
+    serverBadge(counted(workers, "worker"), workers ? "consuming" : "start one with tritonq worker", workers ? "live" : "error"),
+    ...(tritons.length ? tritons : [serverBadge("Triton", "no worker reports on it")]),
   );
 }
 
@@ -93,10 +93,10 @@ function newCard(name) {
 
 function showModel(card, { name, model, bars }) {
   const inRange = (count) => sum(bars, (bar) => bar.counts[count]);
-  const about = name === UNKNOWN ? "names that no worker has seen in Triton" : `queue ${model.queue}`;
+  const subtitle = name === UNKNOWN ? "names that no worker has seen in Triton" : `queue ${model.queue}`;
   fill(card, {
     name,
-    about: `${about} · ${counted(model.total.rows, "row")} in all`,
+    subtitle: `${subtitle} · ${counted(model.total.rows, "row")} in all`,
     detail: model.detail ?? "",
     rows: rate(model.rows_per_second),
     jobs: rate(model.jobs_per_second),
@@ -126,7 +126,7 @@ function show() {
   if (!latest) return;
   const models = Object.entries(latest.stats.models);
   showSummary(models);
-  showFleet(latest.stats);
+  showServers(latest.stats);
 
   const views = models.map(([name, model]) => ({ name, model, bars: barsOf(name) }));
   views.sort((a, b) => (a.name === UNKNOWN) - (b.name === UNKNOWN));
@@ -149,7 +149,7 @@ addEventListener("resize", show);
 show();
 
 poll(async () => {
-  const response = await request(`${page.dataset.figures}?since=${latest ? slotAt(latest.now) : 0}`);
+  const response = await request(`${page.dataset.metrics}?since=${latest ? slotAt(latest.now) : 0}`);
   const answer = await response.json().catch(() => ({ problem: `Flower answered with status ${response.status}` }));
   if (answer.problem) throw new Error(answer.problem);
   latest = answer;

@@ -1,0 +1,147 @@
+"""Every use of Flower's internals, since Flower has no API for extensions.
+
+`tests/monitoring/test_flower_internals.py` checks each one. Run it before raising Flower's version cap.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from flower import command, urls
+from flower.app import Flower, rewrite_handler
+from flower.options import options
+from flower.views import BaseHandler, monitor
+from tornado import template, web
+from tornado.ioloop import PeriodicCallback
+from tornado.options import Error as OptionError
+
+from tritonq.core.errors import InvalidSettings, TritonqError
+from tritonq.core.text import did_you_mean
+
+_MAX_PENDING_EVENTS = 10_000
+_DEFAULTS = {
+    "address": None,  # None means "not given". The empty address means every interface.
+    "max_tasks": 10_000,
+    "max_workers": 1000,
+    "purge_offline_workers": 3600,
+    "tasks_columns": "name,uuid,state,result,runtime,received,worker,exception",
+}
+
+
+def apply_options(arguments: Sequence[str]) -> None:
+    """Sets Flower's options. `FLOWER_*` variables, its config file and `arguments` override our defaults."""
+    # Flower ignores an option that it does not know, so a mistyped --basic-auth would leave it open.
+    for argument in arguments:
+        if not argument.startswith("-"):
+            raise InvalidSettings("write each of Flower's options as --name=value, with no space")
+        if not command.is_flower_option(argument):
+            name = argument.lstrip("-").partition("=")[0]
+            known = [each.replace("_", "-") for each in options]
+            raise InvalidSettings(f"Flower has no option {name!r}{did_you_mean(name, known)}")
+    for name, value in _DEFAULTS.items():
+        setattr(options, name, value)
+    try:
+        command.apply_env_options()
+        command.apply_options("tritonq flower", arguments)
+    except (OptionError, ValueError, FileNotFoundError) as error:
+        raise InvalidSettings(f"Flower refused an option: {error}") from None
+
+    if not all(":" in login and login != ":" for login in options.basic_auth or ()):
+        raise InvalidSettings("write each login of --basic-auth (FLOWER_BASIC_AUTH) as USER:PASSWORD")
+    if options.max_tasks < 1 or not 0 <= options.port < 65536:
+        raise InvalidSettings("Flower needs a --max-tasks of 1 or more, and a --port below 65536")
+    if options.address is None:
+        options.address = "" if options.basic_auth or options.auth else "127.0.0.1"
+    command.extract_settings()
+    command.setup_logging()
+
+
+def log_level() -> str:
+    return "DEBUG" if options.logging == "debug" else "INFO"
+
+
+def run_flower(app: Any, routes: Sequence[web.url], **settings: Any) -> None:
+    """Serves until SIGTERM or Ctrl-C. `routes` override Flower's own, and can read `settings`."""
+    flower = Flower(capp=app, options=options, template_loader=_Templates(), **urls.settings, **settings)
+    prefix = options.url_prefix
+    flower.add_handlers(".*", [rewrite_handler(each, prefix) if prefix else each for each in routes])
+    limit_pending_events(flower)
+    PeriodicCallback(lambda: forget_old_workers(flower), 60_000).start()
+    try:
+        port = flower.start_http_server()
+    except OSError as error:
+        place = options.unix_socket or f"{options.address or '*'}:{options.port}"
+        raise TritonqError(
+            f"Flower cannot listen on {place} ({error.strerror}): choose another --port or --address"
+        ) from None
+    command.print_banner(app, flower.ssl_options is not None, port)
+    signal.signal(signal.SIGTERM, command.sigterm_handler)
+    with contextlib.suppress(KeyboardInterrupt, SystemExit):
+        flower.start()
+    flower.stop()
+
+
+def limit_pending_events(flower: Any) -> None:
+    """Makes Flower drop the events that it is too slow for, instead of queuing them without limit."""
+    free_places = threading.Semaphore(_MAX_PENDING_EVENTS)
+
+    def receive(event: dict[str, Any]) -> None:
+        if free_places.acquire(blocking=False):
+            flower.io_loop.add_callback(record, event)
+
+    def record(event: dict[str, Any]) -> None:
+        free_places.release()
+        flower.events.state.event(event)
+
+    flower.events.on_event = receive
+
+
+def forget_old_workers(flower: Any) -> None:
+    """Frees the counts, details and metrics that Flower keeps for every worker that it has ever seen."""
+    flower.purge_offline_worker_metrics()
+    state = flower.events.state
+    for kept in (state.counter, flower.inspector.workers):
+        for name in set(kept) - set(state.workers):
+            del kept[name]
+
+
+class FlowerPage(BaseHandler):  # type: ignore[misc]
+    """A handler with Flower's login, error pages and template functions, such as `format_count`."""
+
+    @property
+    def read_only(self) -> bool:
+        return bool(options.read_only)
+
+    def find_task(self, task_id: str) -> Any:
+        """Returns Flower's record of a Celery task, or None if it has none in memory."""
+        return self.application.events.state.tasks.get(task_id)
+
+    def parameter(self, name: str) -> str | None:
+        """Returns a query parameter unescaped. Flower escapes it, and our templates would do so again."""
+        return self.get_argument(name, escape=False) or None
+
+
+class FlowerMetrics(monitor.Metrics):  # type: ignore[misc]
+    """Flower's `/metrics`. Its `get` leaves the response open, so a subclass can add to it."""
+
+
+class _Templates(template.BaseLoader):
+    """Looks in our templates first and then in Flower's, and adds our tab to Flower's navigation bar."""
+
+    def resolve_path(self, name: str, parent_path: str | None = None) -> str:
+        return name
+
+    def _create_template(self, name: str) -> template.Template:
+        text = self._read(name)
+        if name == "navbar.html":
+            text = text.replace("</ul>", self._read("tab.html") + "</ul>", 1)
+        return template.Template(text, name=name, loader=self)
+
+    def _read(self, name: str) -> str:
+        ours = Path(__file__).parent / "templates" / name
+        return (ours if ours.exists() else Path(urls.settings["template_path"], name)).read_text("utf-8")
