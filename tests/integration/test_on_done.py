@@ -9,14 +9,14 @@ from celery import Celery
 from tests.waiting import eventually
 from tritonq.core.status import Delivery
 from tritonq.store.connection import Connection
-from tritonq_workers.notifications import delivery_loops
+from tritonq_workers.notifications.delivery import delivery_loops
 from tritonq_workers.settings import WorkerSettings
 
 signature = Celery(set_as_current=False).signature
 
 
 @pytest.fixture
-def couriers(site, monkeypatch):
+def start_delivery(site, monkeypatch):
     """Starts a worker's delivery loops in this process. The user's queues are keys of the site."""
 
     def start(**settings):
@@ -46,8 +46,8 @@ def next_message(site, queue="celery"):
     return message["headers"], *json.loads(base64.b64decode(message["body"]))[:2]
 
 
-def test_the_task_gets_the_job_id_first_once_for_each_run(site, couriers):
-    couriers()
+def test_the_task_gets_the_job_id_first_once_for_each_run(site, start_delivery):
+    start_delivery()
     job = end_job(site, signature("photos.store", args=[2**62, []], kwargs={"name": "Zoë"}))
     first, args, kwargs = next_message(site)
     assert (first["task"], args, kwargs) == ("photos.store", [job.id, 2**62, []], {"name": "Zoë"})
@@ -57,22 +57,22 @@ def test_the_task_gets_the_job_id_first_once_for_each_run(site, couriers):
     assert next_message(site)[0]["id"] != first["id"]
 
 
-def test_an_immutable_signature_keeps_its_arguments_and_options(site, couriers):
-    couriers()
+def test_an_immutable_signature_keeps_its_arguments_and_options(site, start_delivery):
+    start_delivery()
     end_job(site, signature("photos.store", args=[7], immutable=True).set(queue="photos", countdown=60))
     headers, args, _ = next_message(site, "photos")
     assert args == [7] and headers["eta"]
 
 
-def test_the_settings_route_the_task_and_nothing_makes_it_a_pickle(site, couriers):
-    couriers(celery={"task_routes": {"photos.*": {"queue": "routed"}}, "task_serializer": "pickle"})
+def test_the_settings_route_the_task_and_nothing_makes_it_a_pickle(site, start_delivery):
+    start_delivery(celery={"task_routes": {"photos.*": {"queue": "routed"}}, "task_serializer": "pickle"})
     job = end_job(site, signature("photos.store").set(serializer="pickle", compression="zlib"))
     assert next_message(site, "routed")[1] == [job.id]
 
 
-def test_a_broker_that_refuses_is_tried_again_and_its_password_is_not_shown(site, couriers, caplog):
+def test_a_broker_that_refuses_is_tried_again_and_its_password_is_not_shown(site, start_delivery, caplog):
     user = site.namespace
-    couriers(broker_url=site.redis_url.replace("//", f"//{user}:hunter2@"), retries=10_000)
+    start_delivery(broker_url=site.redis_url.replace("//", f"//{user}:hunter2@"), retries=10_000)
     job = end_job(site, signature("photos.store"))
     error = eventually(lambda: job.status().deliveries["on_done"].error)
     assert "the broker did not take it" in error and "hunter2" not in error + caplog.text
@@ -81,7 +81,7 @@ def test_a_broker_that_refuses_is_tried_again_and_its_password_is_not_shown(site
     assert next_message(site)[1] == [job.id]
 
 
-def test_with_no_broker_the_status_names_the_setting(site, couriers):
-    couriers(broker_url="", retries=0)
+def test_with_no_broker_the_status_names_the_setting(site, start_delivery):
+    start_delivery(broker_url="", retries=0)
     job = end_job(site, signature("photos.store"))
     assert "TRITONQ_ON_DONE_BROKER_URL" in eventually(lambda: job.status().deliveries["on_done"].error)

@@ -13,8 +13,7 @@ from tests.receiver import SECRET, Receiver, stall
 from tests.waiting import eventually
 from tritonq.core.status import Delivery, status_json
 from tritonq.store.connection import Connection
-from tritonq_workers.notifications import delivery_loops
-from tritonq_workers.notifications.delivery import AT_ONCE, AT_ONCE_A_RECEIVER
+from tritonq_workers.notifications.delivery import MAX_IN_FLIGHT, MAX_IN_FLIGHT_PER_RECEIVER, delivery_loops
 from tritonq_workers.settings import WorkerSettings
 
 USUAL = {"secret": SECRET, "allow": "127.0.0.1", "backoff_base": 0.001, "timeout": 120}
@@ -59,10 +58,16 @@ def test_a_worker_posts_each_final_state_signed(site):
     jobs = [canceled, late, *client.submit_many("double", [[[1.0]], [[REJECTS]]], **options)]
 
     assert [settled(job) for job in jobs] == 4 * [Delivery(state="delivered", attempts=1)]
-    notices = {post.status["id"]: Webhook(SECRET).verify(post.body, post.headers) for post in receiver.posts}
+    notifications = {
+        post.status["id"]: Webhook(SECRET).verify(post.body, post.headers) for post in receiver.posts
+    }
     for job, state in zip(jobs, ["canceled", "timed_out", "succeeded", "failed"], strict=True):
         status = {name: value for name, value in status_json(job.status()).items() if name != "deliveries"}
-        assert notices[job.id] == {"type": f"job.{state}", "timestamp": status["finished_at"], "data": status}
+        assert notifications[job.id] == {
+            "type": f"job.{state}",
+            "timestamp": status["finished_at"],
+            "data": status,
+        }
         assert status["metadata"] == options["metadata"]
     with pytest.raises(WebhookVerificationError):
         Webhook(OTHER_SECRET).verify(receiver.posts[0].body, receiver.posts[0].headers)
@@ -72,18 +77,18 @@ def test_a_worker_posts_each_final_state_signed(site):
 def test_a_stalled_receiver_holds_up_neither_inference_nor_other_receivers(site):
     site.worker("--pool=prefork", "--concurrency=1", **named())
     slow, quick, client = site.enter_context(Receiver(stall)), site.enter_context(Receiver()), site.client()
-    stuck = client.submit_many("double", [[[1.0]]] * (AT_ONCE + 10), webhook=slow.url)
+    stuck = client.submit_many("double", [[[1.0]]] * (MAX_IN_FLIGHT + 10), webhook=slow.url)
     client.results(stuck, timeout=60)
-    eventually(lambda: len(slow.posts) == AT_ONCE_A_RECEIVER)
+    eventually(lambda: len(slow.posts) == MAX_IN_FLIGHT_PER_RECEIVER)
 
     assert settled(client.submit("double", [[1.0]], webhook=quick.url)).state == "delivered"
-    assert len(slow.posts) == AT_ONCE_A_RECEIVER
+    assert len(slow.posts) == MAX_IN_FLIGHT_PER_RECEIVER
     slow.released.set()
     assert {settled(job) for job in stuck} == {Delivery(state="delivered", attempts=1)}
     assert sorted(post.status["id"] for post in slow.posts) == sorted(job.id for job in stuck)
 
 
-def test_a_notice_outlives_a_worker_that_is_killed_while_posting_it(site, deliver):
+def test_a_notification_outlives_a_worker_that_is_killed_while_posting_it(site, deliver):
     receiver = site.enter_context(Receiver(stall))
     worker = site.worker(lease_seconds=1, **named(timeout=2))
     job = site.client().submit("double", [[1.0]], webhook=receiver.url)
@@ -165,7 +170,7 @@ def test_loopback_is_refused_without_connecting_unless_allowed(deliver, host):
     assert "TRITONQ_WEBHOOKS_ALLOW" in delivery.error
 
 
-def test_with_no_secret_the_notice_waits_unsent(deliver):
+def test_with_no_secret_the_notification_waits_unsent(deliver):
     with Receiver() as receiver:
         job = deliver(receiver.url, secret="", backoff_base=60)
         assert "TRITONQ_WEBHOOKS_SECRET" in eventually(lambda: job.status().deliveries["webhook"].error)

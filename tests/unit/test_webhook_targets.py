@@ -1,4 +1,4 @@
-"""Refusals are judged on addresses alone: nothing here connects or looks up a name."""
+"""Targets are checked by address alone: nothing here connects or looks up a name."""
 
 from ipaddress import IPv6Address
 
@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from tests.receiver import SECRET
 from tritonq import InvalidSettings
 from tritonq_workers.notifications.callback import Callbacks
-from tritonq_workers.notifications.delivery import backoff
 from tritonq_workers.notifications.settings import OnDoneSettings, WebhookSettings
 from tritonq_workers.notifications.targets import AllowList
 from tritonq_workers.notifications.webhook import Webhooks
@@ -32,7 +31,7 @@ def test_of_a_mixed_answer_only_the_public_addresses_are_used():
 
 
 @given(st.ip_addresses(v=4))
-def test_an_ipv6_spelling_is_judged_like_its_ipv4_address(address):
+def test_an_ipv6_spelling_is_treated_like_its_ipv4_address(address):
     spellings = [str(address), *(str(IPv6Address(f"{head}{address}")) for head in ("::ffff:", "64:ff9b::"))]
     assert AllowList(["10.0.0.0/9"]).permitted("hooks.test", spellings) in ([], spellings)
 
@@ -79,5 +78,5 @@ def test_an_unusable_broker_url_is_refused_at_start_and_not_shown(url):
 def test_the_backoff_doubles_up_to_its_cap_and_heeds_the_receiver():
     settings = WebhookSettings.load(backoff_base=4, backoff_cap=100)
     for attempt, longest in [(1, 4), (2, 8), (5, 64), (6, 100), (10_000, 100)]:
-        assert longest / 2 <= backoff(settings, attempt, 0) <= longest
-    assert (backoff(settings, 1, 30), backoff(settings, 1, float("inf"))) == (30, 100)
+        assert longest / 2 <= settings.retry_delay(attempt, 0) <= longest
+    assert (settings.retry_delay(1, 30), settings.retry_delay(1, float("inf"))) == (30, 100)

@@ -1,6 +1,6 @@
 """What an operator runs: `tritonq worker`, or `celery -A tritonq_workers worker`.
 
-The only public module is `tritonq_workers.testing`.
+The only public module is `tritonq_workers.testing`. Everything else is internal.
 """
 
 from __future__ import annotations

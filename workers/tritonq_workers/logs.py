@@ -52,6 +52,6 @@ def set_up_logs(log_format: str, level: int | str, file: str | None = None) -> N
     handler.setFormatter(_Formatter(as_json=log_format == "json"))
     logging.basicConfig(level=level, handlers=[handler], force=True)
     if logging.getLogger().level > logging.DEBUG:
-        # Celery's lines for each task say less than ours.
+        # We log each task ourselves, in more detail than Celery does.
         for name in ("celery.worker.strategy", "celery.app.trace"):
             logging.getLogger(name).setLevel(logging.WARNING)

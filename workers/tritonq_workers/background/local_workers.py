@@ -1,4 +1,4 @@
-"""The workers that are alive on this host, whether or not they still talk to Redis.
+"""Tells the health probe which workers are alive on this host, even if they no longer talk to Redis.
 
 Each holds a lock on a file of its own. A frozen process keeps its lock and a dead one loses it.
 """
@@ -16,8 +16,8 @@ from typing import IO
 from tritonq_workers.settings import WorkerSettings
 
 
-def sign(settings: WorkerSettings, name: str) -> IO[bytes] | None:
-    """Enters this process for as long as the file returned is kept. A read-only host has no roll."""
+def register(settings: WorkerSettings, name: str) -> IO[bytes] | None:
+    """Lists this process for as long as the returned file stays open. Returns None on a read-only host."""
     with contextlib.suppress(OSError):
         file = tempfile.NamedTemporaryFile(prefix=_prefix(settings), buffering=0)  # noqa: SIM115
         fcntl.lockf(file, fcntl.LOCK_EX)
@@ -27,14 +27,14 @@ def sign(settings: WorkerSettings, name: str) -> IO[bytes] | None:
 
 
 def alive(settings: WorkerSettings) -> list[tuple[int, str]]:
-    """The process id and name of each."""
+    """Returns the process id and name of each live worker."""
     found = []
     with contextlib.suppress(OSError):
-        found = [_signer(path) for path in Path(tempfile.gettempdir()).glob(f"{_prefix(settings)}*")]
+        found = [_lock_holder(path) for path in Path(tempfile.gettempdir()).glob(f"{_prefix(settings)}*")]
     return sorted(filter(None, found))
 
 
-def _signer(path: Path) -> tuple[int, str] | None:
+def _lock_holder(path: Path) -> tuple[int, str] | None:
     with contextlib.suppress(OSError, ValueError), path.open() as file:
         pid, name = file.read().split(" ", 1)
         try:

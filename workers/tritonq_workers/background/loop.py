@@ -1,4 +1,4 @@
-"""A background thread that does one thing again and again."""
+"""A background thread that calls one function at a fixed interval."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _log = logging.getLogger(__name__)
 
 
 class Loop:
-    """It outlives any error of its step, and reports each problem once."""
+    """Keeps running when `step` raises. An error that repeats is logged only the first time."""
 
     def __init__(self, name: str, step: Callable[[], object], seconds: float) -> None:
         self._step, self._seconds = step, seconds

@@ -11,10 +11,10 @@ import sys
 from tritonq.core.settings import MIB
 
 
-def take_turns_on_cores() -> None:
-    """A chunk wakes several threads. Each would push Triton, Redis or its own waker off a busy core.
+def use_batch_scheduling() -> None:
+    """Stops our threads from preempting Triton, Redis or each other whenever a chunk wakes them.
 
-    Threads and children inherit this, so it comes before any is started. The share of CPU stays the same.
+    Call it before starting any thread or child, since they inherit it. Our share of CPU stays the same.
     """
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
@@ -23,10 +23,10 @@ def take_turns_on_cores() -> None:
 
 
 def keep_freed_memory() -> None:
-    """glibc would give each block's buffer back to the kernel, and fault the next one in page by page."""
+    """Makes glibc reuse freed buffers. By default it unmaps each, and the next one costs page faults."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 8 * MIB)
         libc.mallopt(trim_threshold, 16 * MIB)
-        libc.mallopt(most_arenas, 2)  # Or each thread would keep that much.
+        libc.mallopt(most_arenas, 2)  # Otherwise each thread would keep its own 16 MiB.

@@ -1,20 +1,9 @@
-"""Tells others that a job has ended: by webhook, and by a task of their own Celery app."""
-
-from __future__ import annotations
-
-from tritonq.store.connection import Connection
-from tritonq_workers.background.loop import Loop
-from tritonq_workers.notifications.callback import Callbacks
-from tritonq_workers.notifications.delivery import DeliveryLoop
-from tritonq_workers.notifications.settings import OnDoneSettings, WebhookSettings
-from tritonq_workers.notifications.webhook import Webhooks
-from tritonq_workers.settings import WorkerSettings
+"""Internal. Reports that a job has ended: by webhook, or by a task of the user's own Celery app."""
 
 
-def delivery_loops(settings: WorkerSettings, redis: Connection) -> list[Loop]:
-    """The loops, not yet started. Raises `InvalidSettings` for a fault in `[webhooks]` or `[on_done]`."""
-    webhooks, on_done = WebhookSettings.load(), OnDoneSettings.load()
-    return [
-        DeliveryLoop(redis, "webhook", Webhooks(webhooks).send, webhooks, grace=settings.lease_seconds),
-        DeliveryLoop(redis, "on_done", Callbacks(on_done).send, on_done, grace=settings.lease_seconds),
-    ]
+class Undelivered(Exception):
+    """An attempt failed. The message is shown in the job's status, so it must hold no secret."""
+
+    def __init__(self, message: str, *, final: bool = False, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.final, self.retry_after = final, retry_after

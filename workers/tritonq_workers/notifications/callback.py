@@ -11,10 +11,10 @@ from celery import Celery
 
 from tritonq.core.errors import InvalidSettings
 from tritonq.store.outbox import Notification
-from tritonq_workers.notifications.delivery import Undelivered
+from tritonq_workers.notifications import Undelivered
 from tritonq_workers.notifications.settings import OnDoneSettings
 
-# A signature says where and when its task runs. How it is encoded and sent is not its to choose.
+# A signature may choose where and when its task runs, but not how the task is serialized or sent.
 _OPTIONS = {
     *("queue", "exchange", "routing_key", "priority", "countdown", "eta", "expires"),
     *("time_limit", "soft_time_limit", "task_id", "shadow", "headers", "ignore_result", "link", "link_error"),
@@ -37,11 +37,11 @@ class Callbacks:
                 f"({type(error).__name__}): check the URL, and install its transport's package"
             ) from None
 
-    def send(self, notice: Notification) -> None:
+    def send(self, notification: Notification) -> None:
         if self._url is None:
             raise Undelivered("the worker knows no broker for it: set TRITONQ_ON_DONE_BROKER_URL")
-        task = _task(notice)
-        # A connection for each notice is never stale, and never shared with a forked child.
+        task = _task(notification)
+        # A new connection each time is never stale, and never shared with a forked child.
         with self._connection() as connection:
             try:
                 connection.ensure_connection(max_retries=0)
@@ -62,15 +62,15 @@ class Callbacks:
         )
 
 
-def _task(notice: Notification) -> dict[str, Any]:
-    """As for any Celery callback, our argument goes first, and an immutable signature gets none."""
-    job = notice.job.record
+def _task(notification: Notification) -> dict[str, Any]:
+    """Returns `send_task`'s arguments. The job id goes first, unless the signature is immutable."""
+    job = notification.job.record
     signature = json.loads(job["notify"]["on_done"])
     ours = [] if signature.get("immutable") else [job["id"]]
     return {
         "name": signature["task"],
         "args": [*ours, *signature.get("args", ())],
         "kwargs": signature.get("kwargs"),
-        "task_id": str(uuid.uuid5(uuid.NAMESPACE_OID, notice.id)),
+        "task_id": str(uuid.uuid5(uuid.NAMESPACE_OID, notification.id)),
         **{name: value for name, value in signature.get("options", {}).items() if name in _OPTIONS},
     }

@@ -1,9 +1,8 @@
-"""Takes notices of one kind from the outbox, and gives each attempt a thread of its own."""
+"""Claims notifications from the outbox, and sends each one on a thread of its own."""
 
 from __future__ import annotations
 
 import logging
-import random
 import threading
 import uuid
 from collections import Counter
@@ -14,23 +13,28 @@ from tritonq.store import outbox
 from tritonq.store.connection import Connection
 from tritonq.store.outbox import Kind, Notification
 from tritonq_workers.background.loop import Loop
-from tritonq_workers.notifications.settings import DeliverySettings
+from tritonq_workers.notifications import Undelivered
+from tritonq_workers.notifications.callback import Callbacks
+from tritonq_workers.notifications.settings import DeliverySettings, OnDoneSettings, WebhookSettings
+from tritonq_workers.notifications.webhook import Webhooks
+from tritonq_workers.settings import WorkerSettings
 
 _log = logging.getLogger(__name__)
-_POLL_SECONDS, _PARTING_SECONDS = 0.1, 2.0
-AT_ONCE, AT_ONCE_A_RECEIVER = 128, 8
+_POLL_SECONDS, _SHUTDOWN_SECONDS = 0.1, 2.0
+MAX_IN_FLIGHT, MAX_IN_FLIGHT_PER_RECEIVER = 128, 8
 
 
-class Undelivered(Exception):
-    """An attempt failed. The message goes into the job's status, so it holds no secret."""
-
-    def __init__(self, message: str, *, final: bool = False, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.final, self.retry_after = final, retry_after
+def delivery_loops(settings: WorkerSettings, redis: Connection) -> list[Loop]:
+    """Returns the loops, not yet started. Raises `InvalidSettings` for a bad `[webhooks]` or `[on_done]`."""
+    webhooks, on_done = WebhookSettings.load(), OnDoneSettings.load()
+    return [
+        DeliveryLoop(redis, "webhook", Webhooks(webhooks).send, webhooks, grace=settings.lease_seconds),
+        DeliveryLoop(redis, "on_done", Callbacks(on_done).send, on_done, grace=settings.lease_seconds),
+    ]
 
 
 class DeliveryLoop(Loop):
-    """Another worker takes over an attempt that is not settled `grace` seconds after its timeout."""
+    """Sends one kind of notification. Another worker repeats an attempt `grace` seconds past its timeout."""
 
     def __init__(
         self,
@@ -47,71 +51,60 @@ class DeliveryLoop(Loop):
         self._name = uuid.uuid4().hex
         self._claiming = threading.Lock()
         self._changed = threading.Condition()
-        self._busy: Counter[str] = Counter()
+        self._in_flight: Counter[str] = Counter()  # By receiver.
 
     def stop(self) -> None:
-        """Lets quick attempts end, so that they are not repeated. The slow ones are left to their leases."""
+        """Waits briefly for attempts in flight. Another worker repeats those that take longer."""
         super().stop()
         with self._changed:
-            self._changed.wait_for(lambda: not self._busy, _PARTING_SECONDS)
+            self._changed.wait_for(lambda: not self._in_flight, _SHUTDOWN_SECONDS)
 
     def _dispatch(self) -> None:
         with self._claiming:
             with self._changed:
-                busy = self._busy.copy()
-            if self._stopping.is_set() or busy.total() >= AT_ONCE:
+                in_flight = self._in_flight.copy()
+            if self._stopping.is_set() or in_flight.total() >= MAX_IN_FLIGHT:
                 return
-            for notice in outbox.claim(
+            for notification in outbox.claim(
                 self._redis,
                 self._kind,
                 courier=self._name,
                 token=uuid.uuid4().hex,
                 lease=self._lease,
-                room=AT_ONCE - busy.total(),
-                share=AT_ONCE_A_RECEIVER,
-                busy=busy,
+                room=MAX_IN_FLIGHT - in_flight.total(),
+                share=MAX_IN_FLIGHT_PER_RECEIVER,
+                busy=in_flight,
             ):
                 with self._changed:
-                    threading.Thread(target=self._carry, args=[notice], daemon=True).start()
-                    self._busy[notice.receiver] += 1
+                    threading.Thread(target=self._deliver, args=[notification], daemon=True).start()
+                    self._in_flight[notification.receiver] += 1
 
-    def _carry(self, notice: Notification) -> None:
+    def _deliver(self, notification: Notification) -> None:
         try:
-            self._attempt(notice)
+            self._attempt(notification)
         except StoreUnavailable as error:
-            _log.warning("%s %s will be sent again: %s", self._kind, notice.id, error)
+            _log.warning("%s %s will be sent again: %s", self._kind, notification.id, error)
         finally:
             with self._changed:
-                self._busy -= Counter([notice.receiver])
+                self._in_flight -= Counter([notification.receiver])
                 self._changed.notify_all()
-        self.step()  # A backlog moves at the receiver's pace, not at the poll's.
+        self.step()  # Claim the next one now, so that the poll interval does not slow a backlog down.
 
-    def _attempt(self, notice: Notification) -> None:
+    def _attempt(self, notification: Notification) -> None:
         try:
-            self._send(notice)
+            self._send(notification)
         except Undelivered as problem:
-            self._fail(notice, problem)
+            self._fail(notification, problem)
         except Exception as error:
-            # Its text could quote the URL.
-            self._fail(notice, Undelivered(f"the worker could not send it ({type(error).__name__})"))
+            # Only the class is reported, since the error's text could quote the URL.
+            self._fail(notification, Undelivered(f"the worker could not send it ({type(error).__name__})"))
         else:
-            outbox.settle(self._redis, notice)
+            outbox.settle(self._redis, notification)
 
-    def _fail(self, notice: Notification, problem: Undelivered) -> None:
-        last = problem.final or notice.attempt > self._settings.retries
-        delay = None if last else backoff(self._settings, notice.attempt, problem.retry_after)
-        _log.warning(
-            "%s, attempt %d: %s; %s",
-            self._kind,
-            notice.attempt,
-            problem,
-            "giving up" if delay is None else f"trying again in {delay:.0f} s",
-            extra={"jobs": [notice.job.record["id"]]},
-        )
-        outbox.settle(self._redis, notice, str(problem), delay)
-
-
-def backoff(settings: DeliverySettings, attempt: int, asked: float) -> float:
-    """Seconds until the next attempt. A receiver may ask for more, up to the cap."""
-    longest = min(settings.backoff_cap, settings.backoff_base * 2.0 ** min(attempt - 1, 64))
-    return max(random.uniform(longest / 2, longest), min(asked, settings.backoff_cap))
+    def _fail(self, notification: Notification, problem: Undelivered) -> None:
+        attempt, jobs = notification.attempt, [notification.job.record["id"]]
+        last = problem.final or attempt > self._settings.retries
+        delay = None if last else self._settings.retry_delay(attempt, problem.retry_after)
+        outcome = "giving up" if delay is None else f"trying again in {delay:.0f} s"
+        _log.warning("%s, attempt %d: %s; %s", self._kind, attempt, problem, outcome, extra={"jobs": jobs})
+        outbox.settle(self._redis, notification, str(problem), delay)

@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field, FilePath, NonNegativeInt, SecretStr, field_validator
 from pydantic_settings import NoDecode, SettingsConfigDict
 
+from tritonq.core.backoff import backoff
 from tritonq.core.settings import CommaList, Section
 from tritonq_workers.notifications.targets import AllowList
 
@@ -23,6 +24,10 @@ class DeliverySettings(Section):
     retries: NonNegativeInt = 40
     backoff_base: _UpToAWeek = 5
     backoff_cap: _UpToAWeek = 3600
+
+    def retry_delay(self, attempt: int, retry_after: float) -> float:
+        """Returns the seconds until the next attempt. A receiver may ask for more, up to the cap."""
+        return max(backoff(attempt, self.backoff_base, self.backoff_cap), min(retry_after, self.backoff_cap))
 
 
 class WebhookSettings(DeliverySettings):
@@ -72,7 +77,7 @@ class OnDoneSettings(DeliverySettings):
 
 
 def signing_key(secret: SecretStr) -> bytes:
-    """Empty for a secret that is not base64."""
+    """Returns the decoded secret, or no bytes if it is not base64."""
     encoded = secret.get_secret_value().removeprefix("whsec_").rstrip("=")
     try:
         return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)

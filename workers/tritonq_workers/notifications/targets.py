@@ -13,7 +13,7 @@ _NOT_PUBLIC = [ip_network(each) for each in ("192.0.0.0/24", "2002::/16", "168.6
 
 
 class AllowList:
-    """Public addresses, and the addresses, networks and host names that an operator adds."""
+    """Permits public addresses, and the addresses, networks and host names that an operator adds."""
 
     def __init__(self, entries: Iterable[str]) -> None:
         self._names: set[str] = set()
@@ -31,7 +31,7 @@ class AllowList:
                 ) from None
 
     def permitted(self, host: str, addresses: Iterable[str]) -> list[str]:
-        """Those of a host's addresses that may be connected to."""
+        """Returns those of a host's addresses that a webhook may connect to."""
         return [each for each in addresses if _plain(host) in self._names or self._permits(each)]
 
     def _permits(self, text: str) -> bool:
@@ -44,7 +44,7 @@ def _plain(name: str) -> str:
 
 
 def _destination(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
-    """The IPv4 address that an IPv6 one stands for, or else the address itself."""
+    """Returns the IPv4 address inside a mapped or NAT64 address, or else the address itself."""
     if isinstance(address, IPv6Address) and (address.ipv4_mapped is not None or address in _NAT64):
         return IPv4Address(address.packed[-4:])
     return address

@@ -1,7 +1,7 @@
-"""Posts a notice, signed per Standard Webhooks.
+"""Posts a notification, signed per Standard Webhooks.
 
-We open the socket ourselves, so that the address that was judged is the one connected to. `http.client`
-then speaks over it, and knows neither redirects nor proxies.
+We open the socket ourselves, so that we connect to the very address that passed the allow list. The request
+goes through `http.client`, because it follows no redirects and uses no proxies.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ import threading
 import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import cached_property
 from string import punctuation
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
@@ -25,7 +24,7 @@ from tritonq.core.errors import InvalidSettings
 from tritonq.core.status import status_json, to_status
 from tritonq.store.outbox import Notification
 from tritonq.store.scripts import to_json
-from tritonq_workers.notifications.delivery import Undelivered
+from tritonq_workers.notifications import Undelivered
 from tritonq_workers.notifications.settings import WebhookSettings, signing_key
 from tritonq_workers.notifications.targets import AllowList
 
@@ -35,21 +34,22 @@ class Webhooks:
         self._settings = settings
         self._signers = [Webhook(signing_key(secret)) for secret in settings.secret]
         self._allowed = AllowList(settings.allow)
+        self._tls = ssl.create_default_context()
         try:
             if settings.ca_file:
-                ssl.create_default_context(cafile=settings.ca_file)
+                self._tls.load_verify_locations(settings.ca_file)
         except OSError:
             raise InvalidSettings(
                 f"setting webhooks.ca_file: {settings.ca_file} holds no readable PEM certificate"
             ) from None
 
-    def send(self, notice: Notification) -> None:
+    def send(self, notification: Notification) -> None:
         if not self._signers:
             raise Undelivered("the worker has no secret to sign it with: set TRITONQ_WEBHOOKS_SECRET")
-        url, body = urlsplit(notice.job.record["notify"]["webhook"]), _body(notice)
+        url, body = urlsplit(notification.job.record["notify"]["webhook"]), _body(notification)
         deadline = time.monotonic() + self._settings.timeout
         try:
-            response = self._post(url, self._headers(notice, url, body), body, deadline)
+            response = self._post(url, self._headers(notification, url, body), body, deadline)
         except (OSError, http.client.HTTPException) as error:
             late = time.monotonic() >= deadline
             raise Undelivered(
@@ -57,16 +57,17 @@ class Webhooks:
             ) from None
         _check(response)
 
-    def _headers(self, notice: Notification, url: SplitResult, body: str) -> dict[str, str]:
+    def _headers(self, notification: Notification, url: SplitResult, body: str) -> dict[str, str]:
         now = datetime.now(UTC)
+        signatures = [signer.sign(notification.id, now, body) for signer in self._signers]
         headers = {
             "Host": url.netloc.rpartition("@")[2],
             "Connection": "close",
             "Content-Type": "application/json",
             "User-Agent": "tritonq",
-            "webhook-id": notice.id,
+            "webhook-id": notification.id,
             "webhook-timestamp": str(int(now.timestamp())),
-            "webhook-signature": " ".join(signer.sign(notice.id, now, body) for signer in self._signers),
+            "webhook-signature": " ".join(signatures),
         }
         if url.username or url.password:
             login = unquote_to_bytes(f"{url.username}:{url.password or ''}")
@@ -76,7 +77,7 @@ class Webhooks:
     def _post(
         self, url: SplitResult, headers: dict[str, str], body: str, deadline: float
     ) -> http.client.HTTPResponse:
-        """The response, closed: its body is never read."""
+        """Returns the closed response. Its body is never read."""
         host, secure = url.hostname or "", url.scheme == "https"
         port = url.port or (443 if secure else 80)
         target = quote((url.path or "/") + (f"?{url.query}" if url.query else ""), safe=punctuation)
@@ -103,22 +104,15 @@ class Webhooks:
             final=True,
         )
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        if self._settings.ca_file:
-            context.load_verify_locations(self._settings.ca_file)
-        return context
 
-
-def _body(notice: Notification) -> str:
-    status = status_json(to_status(notice.job))
-    del status["deliveries"]  # They were copied before any had begun.
+def _body(notification: Notification) -> str:
+    status = status_json(to_status(notification.job))
+    del status["deliveries"]  # The status was copied before any delivery began, so these are stale.
     return to_json({"type": f"job.{status['state']}", "timestamp": status["finished_at"], "data": status})
 
 
 def _connect(addresses: list[str], port: int, deadline: float) -> socket.socket:
-    """Each address gets a share of the time, so that a dead one leaves some for the next."""
+    """Tries each address for a share of the time left, so that a dead one cannot use it all."""
     problem: OSError = TimeoutError()
     for tried, address in enumerate(addresses):
         if (left := deadline - time.monotonic()) > 0:
@@ -131,8 +125,8 @@ def _connect(addresses: list[str], port: int, deadline: float) -> socket.socket:
 
 @contextlib.contextmanager
 def _cut_at(deadline: float, link: socket.socket) -> Iterator[None]:
-    """Bounds the whole exchange. A socket's own timeout starts anew with each byte that drips in."""
-    with link.dup() as handle:  # TLS takes the original over.
+    """Shuts the socket down at the deadline. Its own timeout would restart with each byte received."""
+    with link.dup() as handle:  # Wrapping the original in TLS detaches it.
 
         def cut() -> None:
             with contextlib.suppress(OSError):
@@ -150,7 +144,7 @@ def _cut_at(deadline: float, link: socket.socket) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    """Quotes neither the URL, which may hold a secret, nor the receiver."""
+    """Describes the error without quoting the receiver's answer or the URL, which may hold a secret."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"the receiver's certificate is not trusted: {error.verify_message}"
     if isinstance(error, ssl.SSLError):

@@ -1,1 +1,1 @@
-"""The commands that this package adds to `tritonq`, through entry points."""
+"""Internal. The commands that this package adds to `tritonq`, through entry points."""
