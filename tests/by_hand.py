@@ -3,7 +3,9 @@
 import json
 
 from tritonq.core.codec import Piece
-from tritonq.store.leases import Finished, Lease, Member, Pin
+from tritonq.core.record import JobSpan, Pin
+from tritonq.store.leases import EncodedPiece, Lease
+from tritonq.store.payloads import RedisPayloads
 
 
 def next_message(site):
@@ -14,15 +16,15 @@ def next_message(site):
 
 
 def claim(site, client, seconds=60, of=None):
-    """The lease on the next task, which must owe something: to the job `of`, if that is given."""
+    """The lease on the next task, which must have rows to run: of the job `of`, if that is given."""
     task, message = next_message(site)
-    lease = Lease(client._service.redis, task, seconds)
-    owed = lease.claim(message)[1]
-    assert owed
-    assert of is None or owed[0].record["id"] == of.id
+    lease = Lease(client._service.redis, RedisPayloads(client._service.redis), task, seconds)
+    pending = lease.claim(message).pending
+    assert pending
+    assert of is None or pending[0].record.id == of.id
     lease.pin = Pin("1", False)
     return lease
 
 
 def answer(job, y, start=0, run=1, **flags):
-    return Finished(Member(job.id, run, start, start + len(y)), Piece({"Y": y}).encode(), (), **flags)
+    return EncodedPiece(JobSpan(job.id, run, start, start + len(y)), Piece({"Y": y}).encode(), (), **flags)

@@ -1,7 +1,6 @@
 """A durable job queue for NVIDIA Triton. The names listed here are the whole public interface."""
 
 from tritonq.client.async_client import AsyncClient, AsyncJob
-from tritonq.client.service import ModelInfo
 from tritonq.client.stats import Stats
 from tritonq.client.sync_client import Client, Job
 from tritonq.core.errors import (
@@ -19,7 +18,7 @@ from tritonq.core.errors import (
     WaitTimeout,
 )
 from tritonq.core.results import Part, Result
-from tritonq.core.status import JobState, JobStatus
+from tritonq.core.status import JobState, JobStatus, ModelInfo
 
 __all__ = [
     "AsyncClient",

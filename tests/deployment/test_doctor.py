@@ -9,7 +9,7 @@ import pytest
 
 from tests.waiting import eventually
 from tritonq_workers.devstack.ports import free_port
-from tritonq_workers.ops.doctor.store import judge
+from tritonq_workers.ops.doctor.store import check_info
 from tritonq_workers.settings import WorkerSettings
 
 
@@ -92,7 +92,7 @@ def test_settings_that_do_not_load_are_the_one_finding(site, run):
 def test_what_redis_says_of_itself_is_judged(site, change, level, says):
     info = {name: str(value) for name, value in site.raw().info().items()}
     sound = {"aof_enabled": "1", "maxmemory": "1000", "used_memory": "100", "mem_not_counted_for_evict": "0"}
-    (finding,) = [each for each in judge(info | sound | change, WorkerSettings()) if each.level != "ok"]
+    (finding,) = [each for each in check_info(info | sound | change, WorkerSettings()) if each.level != "ok"]
     assert finding.level == level
     assert says in finding.message
 

@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 
 from tests.gateway.wire import JSON_LENGTH, request
-from tritonq.core.codec import Piece
+from tritonq.core.codec import OutputItem, Piece
+from tritonq.core.record import JobRecord
 from tritonq.gateway.body import Body, split
+from tritonq.gateway.content import in_blocks
 from tritonq.gateway.errors import HttpError
 from tritonq.gateway.inputs import job_inputs
 from tritonq.gateway.result import ResultWriter, Wanted
 from tritonq.gateway.schema import parse
 from tritonq.gateway.settings import GatewaySettings
-from tritonq.gateway.spool import chunks_of, in_blocks
 
 MIB = 1 << 20
 BLOCK = np.ones((256, 1024), np.float32)
@@ -59,10 +60,10 @@ def test_a_compression_bomb_is_stopped_at_the_limit(peak_mib):
 
 @pytest.mark.parametrize("binary", [False, True])
 def test_a_result_is_never_whole_in_memory(peak_mib, binary):
-    record = {"id": "a", "model": "m", "state": "succeeded", "rows": 256 * BLOCKS}
+    record = JobRecord(id="a", model="m", rows=256 * BLOCKS)
     writer = ResultWriter(record, Wanted(binary=binary))
-    for start in range(0, record["rows"], 256):
-        writer.add(start, start + 256, Piece({"Y": BLOCK}), 1)
+    for start in range(0, record.rows, 256):
+        writer.add(OutputItem(start, start + 256, Piece({"Y": BLOCK})))
     body = writer.finish(record).body
-    assert sum(map(len, in_blocks(chunks_of(body)))) == len(body) > BLOCKS * MIB
+    assert sum(map(len, in_blocks(body.chunks))) == len(body) > BLOCKS * MIB
     assert peak_mib() < 24

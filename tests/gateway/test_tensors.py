@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.gateway.wire import WAIT, binary_request, fetch, refusal, request, submit, tensor
-from tritonq.core.codec import Piece
+from tritonq.core.codec import OutputItem, Piece
+from tritonq.core.record import JobRecord
 from tritonq.core.tensors import DTYPES
 from tritonq.gateway import values
 from tritonq.gateway.result import ResultWriter, Wanted
-from tritonq.gateway.spool import chunks_of
 from tritonq.gateway.transcode import MANY_VALUES
 
 NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
@@ -111,13 +111,13 @@ def test_any_order_of_pieces_with_any_holes_gives_the_rows_in_order(data, widths
     rows = [np.full(width, row + 1, np.int32) for row, width in enumerate(widths)]
     done = data.draw(st.lists(st.sampled_from(range(len(rows))), unique=True, min_size=1))
     start, stop = sorted(data.draw(st.tuples(*[st.integers(0, len(rows))] * 2)))
-    record = {"id": "a", "model": "m", "state": "running", "rows": len(rows)}
+    record = JobRecord(id="a", model="m", rows=len(rows))
     writer = ResultWriter(record, Wanted(start=start, stop=stop, partial=True))
     for position, row in enumerate(done):
-        writer.add(position, position + 1, Piece({"Y": rows[row][None]}, np.array([row])), 1)
+        writer.add(OutputItem(position, position + 1, Piece({"Y": rows[row][None]}, np.array([row]))))
 
     body = writer.finish(record).body
-    text = b"".join(chunks_of(body))
+    text = b"".join(body.chunks)
     assert len(text) == len(body)
     result, wanted = json.loads(text), range(start, stop)
     assert [row for gap in result["missing_rows"] for row in range(*gap)] == [

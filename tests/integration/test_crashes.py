@@ -13,8 +13,9 @@ import pytest
 from tests.by_hand import claim
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
-from tritonq.store import payloads
-from tritonq.store.leases import Finished, LeaseLost, Member, sweep
+from tritonq.core.record import JobSpan
+from tritonq.store.leases import EncodedPiece, LeaseLost, sweep
+from tritonq.store.payloads import RedisPayloads
 
 QUICK = {"lease_seconds": 1}
 
@@ -69,8 +70,8 @@ def test_a_late_worker_can_commit_nothing(site):
     claim(site, client, of=job)
     for data in (b"small", b"large" * 100_000):
         with pytest.raises(LeaseLost):
-            late.commit([Finished(Member(job.id, 1, 0, 1), data, (), complete=True)], 0)
-    late.fail([(job.id, 1)], "model_error", "too late")
+            late.commit([EncodedPiece(JobSpan(job.id, 1, 0, 1), data, (), complete=True)], 0)
+    late.fail({job.id: 1}, "model_error", "too late")
     late.finish()
     assert (job.status().state, job.status().rows_done) == ("queued", 0)
     assert not raw.exists(site.key(f"output:{job.id}"), site.key(f"result:{job.id}"))
@@ -126,10 +127,10 @@ def test_a_block_that_arrives_after_its_submit_neither_expires_a_job_nor_lasts(s
     job = client.submit("double", numbered(100, width=384))
     key = site.key(f"input:{job.id}")
     late = [(0, [raw.hget(key, 0)])]
-    payloads.upload(client._service.redis, job.id, late)
+    RedisPayloads(client._service.redis).write_input(job.id, late)
     assert raw.ttl(key) == -1
     job.delete()
-    payloads.upload(client._service.redis, job.id, late)
+    RedisPayloads(client._service.redis).write_input(job.id, late)
     assert raw.ttl(key) > 0
 
 

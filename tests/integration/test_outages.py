@@ -134,9 +134,9 @@ def test_a_name_with_several_addresses_is_several_replicas(site, monkeypatch):
         return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (f"127.0.0.{n}", int(port))) for n in (1, 2)]
 
     monkeypatch.setattr(socket, "getaddrinfo", two_addresses)
-    fleet = ReplicaPool(ModelSettings(triton_url=f"triton.test:{first.port}"))
-    assert fleet.resolve("double", None, load=False).version == "1"
-    busy, idle = fleet.serving("double", "1")
+    pool = ReplicaPool(ModelSettings(triton_url=f"triton.test:{first.port}"))
+    assert pool.resolve("double", None, load=False).version == "1"
+    busy, idle = pool.serving("double", "1")
     busy.count_call(+1)
-    assert fleet.pick("double", "1") is idle
-    assert fleet.pick("double", "2") is None
+    assert pool.pick("double", "1") is idle
+    assert pool.pick("double", "2") is None

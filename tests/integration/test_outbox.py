@@ -1,4 +1,4 @@
-"""The claim and settle scripts. No notice is sent here."""
+"""The claim and settle scripts. No notification is sent here."""
 
 import json
 import uuid
@@ -24,7 +24,14 @@ class Outbox:
         return job
 
     def claim(self, **given):
-        usual = {"courier": "c", "token": uuid.uuid4().hex, "lease": 60, "room": 9, "share": 9, "busy": {}}
+        usual = {
+            "loop": "c",
+            "token": uuid.uuid4().hex,
+            "lease": 60,
+            "limit": 9,
+            "receiver_limit": 9,
+            "busy": {},
+        }
         return claim(self.redis, "webhook", **usual | given)
 
     def settle(self, *arguments):
@@ -36,8 +43,10 @@ def outbox(site):
     return Outbox(site)
 
 
-def notice_keys(site):
-    return [name for name in site.lasting_keys() if name.startswith(("notice", "outbox", "lane", "courier"))]
+def notification_keys(site):
+    return [
+        name for name in site.lasting_keys() if name.startswith(("notification", "outbox", "lane", "loop"))
+    ]
 
 
 def test_a_repeated_claim_or_settle_changes_nothing(site, outbox):
@@ -49,7 +58,7 @@ def test_a_repeated_claim_or_settle_changes_nothing(site, outbox):
     assert job.status().deliveries == {"webhook": Delivery(state="pending", attempts=1, error="down")}
     outbox.settle(*eventually(outbox.claim))
     assert job.status().deliveries == {"webhook": Delivery(state="delivered", attempts=2)}
-    assert notice_keys(site) == []
+    assert notification_keys(site) == []
     assert site.raw().ttl(site.key(f"job:{job.id}")) > 0
 
 
@@ -66,33 +75,35 @@ def test_a_lease_that_was_taken_over_settles_nothing(outbox):
 def test_an_overdue_lease_that_nobody_took_still_settles(site, outbox):
     outbox.ended_job()
     (slow,) = outbox.claim(lease=0.001)
-    eventually(lambda: outbox.claim(share=0) or "lanes:webhook" in notice_keys(site))
+    eventually(lambda: outbox.claim(receiver_limit=0) or "lanes:webhook" in notification_keys(site))
     outbox.settle(slow)
-    assert notice_keys(site) == []
+    assert notification_keys(site) == []
 
 
-def test_a_notice_outlives_its_run_and_its_job_and_touches_neither(site, outbox):
+def test_a_notification_outlives_its_run_and_its_job_and_touches_neither(site, outbox):
     retried, deleted = outbox.ended_job(), outbox.ended_job()
     retried.retry()
     deleted.delete()
     claimed = outbox.claim()
-    assert [notice.job.record["state"] for notice in claimed] == ["canceled", "canceled"]
+    assert [notification.job.record["state"] for notification in claimed] == ["canceled", "canceled"]
     retried.cancel()
-    for notice in claimed:
-        outbox.settle(notice)
+    for notification in claimed:
+        outbox.settle(notification)
     assert retried.status().deliveries["webhook"] == Delivery(state="pending", attempts=0)
     assert not site.raw().exists(site.key(f"job:{deleted.id}"))
     (second,) = outbox.claim()
-    assert second.id not in [notice.id for notice in claimed]
+    assert second.id not in [notification.id for notification in claimed]
 
 
 def test_a_receivers_backlog_hides_no_other_receiver(outbox):
     for number in range(250):
         outbox.ended_job(f"http://user{number}@SLOW.test/{number}")
     other = outbox.ended_job("http://other.test/")
-    first, second = outbox.claim(share=2)
+    first, second = outbox.claim(receiver_limit=2)
     assert first.receiver == second.receiver
-    assert [each.job.record["id"] for each in outbox.claim(share=2, busy={first.receiver: 2})] == [other.id]
+    assert [each.job.record["id"] for each in outbox.claim(receiver_limit=2, busy={first.receiver: 2})] == [
+        other.id
+    ]
 
 
 def test_a_newer_format_is_left_as_it_is_and_blocks_nothing(site, outbox):
@@ -107,7 +118,7 @@ def test_a_newer_format_is_left_as_it_is_and_blocks_nothing(site, outbox):
     assert raw.zcard(site.key("outbox:webhook")) == 250
 
 
-def test_notices_move_while_redis_is_full(site):
+def test_notifications_move_while_redis_is_full(site):
     site.own_redis()
     outbox = Outbox(site)
     job = outbox.ended_job()

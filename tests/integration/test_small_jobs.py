@@ -22,7 +22,7 @@ def answers(jobs, factor=2):
 
 
 @pytest.mark.parametrize("renewed", [False, True])
-def test_jobs_that_were_alike_go_their_own_ways(site, renewed):
+def test_jobs_of_one_group_go_their_own_ways(site, renewed):
     client = site.client()
     jobs = canceled, deleted, retried, *others = one_row_jobs(client, 6)
     lease = claim(site, client)
@@ -46,7 +46,7 @@ def test_jobs_that_were_alike_go_their_own_ways(site, renewed):
     eventually(lambda: site.lasting_keys() == [])
 
 
-def test_each_of_the_jobs_times_out_counts_and_posts_its_own_notice(site):
+def test_each_of_the_jobs_times_out_counts_and_posts_its_own_notification(site):
     client, raw = site.client(), site.raw()
     jobs = one_row_jobs(client, 3, deadline=0.05, webhook="https://example.invalid/")
     lease = claim(site, client)
@@ -58,8 +58,8 @@ def test_each_of_the_jobs_times_out_counts_and_posts_its_own_notice(site):
     assert not raw.exists(site.key("backlog"), site.key("deadlines"), site.key("queued:double"))
     assert client.stats().models["(unknown)"].total.timed_out == 3
     for n, job in enumerate(jobs):
-        noticed = json.loads(raw.get(site.key(f"notice:{job.id}-1-webhook")))["job"]
-        assert (noticed["id"], json.loads(noticed["metadata"])["n"]) == (job.id, n)
+        notified = json.loads(raw.get(site.key(f"notice:{job.id}-1-webhook")))["job"]
+        assert (notified["id"], json.loads(notified["metadata"])["n"]) == (job.id, n)
         assert raw.ttl(site.key(f"input:{job.id}")) > 0
 
 
@@ -130,23 +130,23 @@ def test_ready_results_are_whole_and_the_callers_own(client):
         list(client._service.for_tenant("someone else").reader(0).results([jobs[0].id], keep_errors=False))
 
 
-def test_a_lone_result_comes_with_its_news(site):
+def test_a_small_result_comes_inline_with_its_event(site):
     client, raw = site.client(), site.raw()
     (job,) = one_row_jobs(client, 1)
     waiting = client._service.reader(30).result(job.id)
     watch = next(waiting).watch
     watch.wait(0)
-    eventually(watch.take_news)  # The subscription has begun.
+    eventually(watch.take_changes)  # The subscription has begun.
     claim(site, client).commit(answers([job]), 0)
-    eventually(lambda: watch.enclosed)
+    eventually(lambda: watch.inline_results)
     raw.delete(site.key(f"result:{job.id}"))
     assert_doubled(next(waiting), numbered(1))
 
 
 def test_a_large_record_does_not_go_to_every_waiter(site):
-    client, news = site.client(), site.enter_context(site.raw().pubsub())
-    news.subscribe(site.key("events"))
-    assert news.get_message(timeout=30)["type"] == "subscribe"
+    client, events = site.client(), site.enter_context(site.raw().pubsub())
+    events.subscribe(site.key("events"))
+    assert events.get_message(timeout=30)["type"] == "subscribe"
     job = client.submit("double", numbered(1), metadata={"notes": "x" * 10_000})
     claim(site, client).commit(answers([job]), 0)
-    assert news.get_message(timeout=30)["data"] == job.id.encode()
+    assert events.get_message(timeout=30)["data"] == job.id.encode()

@@ -1,4 +1,4 @@
-"""The scripts and the worker each work out which rows are still owed, and must agree."""
+"""The scripts and the worker each work out which rows are still pending, and must agree."""
 
 import json
 from importlib.resources import files
@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from tritonq.store.leases import _gaps
 
 SCRIPT = (
-    (files("tritonq.store") / "lua/lib/02_spans.lua").read_text()
-    + """
+    "local spans = (function()\n"
+    + (files("tritonq.store") / "lua/include/spans.lua").read_text()
+    + """end)()
 local done = {}
-for _, span in ipairs(cjson.decode(ARGV[1])) do done = with_span(done, span[1], span[2]) end
-return {done, gaps(done, tonumber(ARGV[2]), tonumber(ARGV[3]))}
+for _, span in ipairs(cjson.decode(ARGV[1])) do done = spans.add(done, span[1], span[2]) end
+return {done, spans.gaps(done, tonumber(ARGV[2]), tonumber(ARGV[3]))}
 """
 )
 SPANS = st.lists(st.integers(0, 30), min_size=2, max_size=2, unique=True).map(sorted)
@@ -25,7 +26,7 @@ def positions(spans):
 
 
 @given(committed=st.lists(SPANS, max_size=5), span=SPANS)
-def test_what_is_owed_is_what_is_not_committed(redis_server, committed, span):
+def test_what_is_pending_is_what_is_not_committed(redis_server, committed, span):
     with redis.Redis.from_url(redis_server.url) as raw:
         done, gaps = raw.eval(SCRIPT, 0, json.dumps(committed), *span)
     assert positions(done) == sorted(set(positions(committed)))

@@ -11,7 +11,7 @@ from tests.rows import numbered
 from tests.waiting import eventually
 from tritonq_workers.execution.runtime import Runtime
 from tritonq_workers.execution.task import JobsFailed, run_task
-from tritonq_workers.planning.chunks import Job
+from tritonq_workers.planning.chunks import ClaimedJob
 from tritonq_workers.settings import WorkerSettings
 
 
@@ -41,5 +41,8 @@ def test_no_cycle_keeps_a_tasks_jobs(site, model, inputs):
     with contextlib.suppress(JobsFailed):
         assert "skipped" not in run_task(runtime, *next_message(site))
     eventually(
-        lambda: not [each for each in gc.get_objects() if type(each) is Job and each.id == job.id], timeout=5
+        lambda: (
+            not [each for each in gc.get_objects() if type(each) is ClaimedJob and each.record.id == job.id]
+        ),
+        timeout=5,
     )

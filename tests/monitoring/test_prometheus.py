@@ -72,11 +72,11 @@ def test_the_metrics_count_the_jobs_and_a_typo_makes_no_series(site, client):
 def test_terminating_a_prefork_task_runs_it_again(site, client, journal):
     job = client.submit("double", [[1.0]], parameters=journal.parameters(sleep=60))
     eventually(lambda: journal.rows() and job.status().state == "running")
-    (message,) = client._service.snapshot(job.id).record["messages"]
+    (message,) = client._service.snapshot(job.id).record.messages
     site.web.post(f"/api/task/revoke/{message}", data={"terminate": "true"}).raise_for_status()
     eventually(lambda: journal.rows() == [1, 1])
     assert job.status().state == "running"
-    eventually(lambda: len(client._service.snapshot(job.id).record["messages"]) == 2)
+    eventually(lambda: len(client._service.snapshot(job.id).record.messages) == 2)
     job.cancel()
 
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tritonq.core.tensors import DTYPES
-from tritonq_workers.planning.conform import Refusal, convert
 from tritonq_workers.planning.spec import TensorSpec
+from tritonq_workers.planning.validation import JobRejected, convert
 
 PLAIN = [name for name in DTYPES if name not in ("BYTES", "BF16")]
 WHOLE = [name for name in PLAIN if not name.startswith("FP")]
@@ -27,7 +27,7 @@ def test_a_value_becomes_an_integer_exactly_when_it_is_one_in_range(array, datat
     if math.isfinite(value) and value == int(value) and low <= value <= high:
         assert converted(array, datatype).item() == value
     else:
-        with pytest.raises(Refusal):
+        with pytest.raises(JobRejected):
             converted(array, datatype)
 
 
@@ -45,7 +45,7 @@ def test_a_value_becomes_an_integer_exactly_when_it_is_one_in_range(array, datat
     ],
 )
 def test_a_change_of_value_names_the_input_and_the_row(values, datatype):
-    with pytest.raises(Refusal, match=f"input 'X', row 11, .* {datatype} cannot hold"):
+    with pytest.raises(JobRejected, match=f"input 'X', row 11, .* {datatype} cannot hold"):
         converted(values, datatype)
 
 
@@ -56,7 +56,7 @@ def test_floats_may_round_and_keep_what_is_not_finite(datatype):
 
 
 def test_text_and_numbers_never_turn_into_each_other():
-    with pytest.raises(Refusal, match="holds numbers"):
+    with pytest.raises(JobRejected, match="holds numbers"):
         converted([1], "BYTES")
-    with pytest.raises(Refusal, match="holds text"):
+    with pytest.raises(JobRejected, match="holds text"):
         converted(np.array([b"1"], object), "INT32")

@@ -4,7 +4,7 @@ import pytest
 from tritonq import InvalidInput
 from tritonq.client.inputs import to_columns
 from tritonq.client.upload import Upload
-from tritonq.core.options import metadata_json, sequence_labels, shared_fields
+from tritonq.core.options import metadata_json, sequence_ids, shared_fields
 from tritonq.core.settings import ClientSettings
 
 
@@ -131,4 +131,4 @@ def test_bad_metadata_is_refused(metadata):
 @pytest.mark.parametrize("label", [0, "", -1, 2**64, 1.5, None, True])
 def test_a_label_that_triton_cannot_keep_is_refused(label):
     with pytest.raises(InvalidInput, match="row 1"):
-        sequence_labels({"sequence_ids": [5, label], "keep_sequence_ids": True})
+        sequence_ids({"sequence_ids": [5, label], "keep_sequence_ids": True})

@@ -14,6 +14,7 @@ from tritonq.core.codec import Block, Piece, Unreadable, encode_joined
 from tritonq.core.tensors import BFLOAT16, DATATYPES, DTYPES
 from tritonq.store import connection
 from tritonq_workers.triton.grpc import wire
+from tritonq_workers.triton.transport import InferRequest
 
 PLAIN = [dtype for dtype in DTYPES.values() if dtype.kind in "biuf"]
 VIEWS = [lambda a: a, np.asfortranarray, lambda a: a[::-1], lambda a: np.broadcast_to(a[:1], a.shape)]
@@ -47,6 +48,10 @@ def answer(named):
     return response.SerializeToString()
 
 
+def read_answer(data):
+    return wire.decode_response(data).outputs
+
+
 @given(tensors())
 def test_a_block_is_what_msgpack_numpy_writes_and_reads_back_every_time(named):
     data = b"".join(Block(named).buffers())
@@ -67,7 +72,7 @@ def test_joined_parts_are_their_concatenation(named, times):
 
 
 @pytest.mark.parametrize(
-    ("write", "read"), [(by_msgpack, lambda data: Block.decode(data).tensors), (answer, wire.decode_answer)]
+    ("write", "read"), [(by_msgpack, lambda data: Block.decode(data).tensors), (answer, read_answer)]
 )
 def test_messages_of_one_size_are_not_taken_for_each_other(write, read):
     numbers = np.arange(6, dtype=np.int32)
@@ -88,12 +93,12 @@ def test_a_damaged_block_of_a_known_size_is_refused():
 @given(tensors([*PLAIN, BFLOAT16]))
 def test_an_answer_reads_the_same_every_time(named):
     data = answer(named)
-    assert bits(wire.decode_answer(data)) == bits(wire.decode_answer(data)) == bits(named)
+    assert bits(read_answer(data)) == bits(read_answer(data)) == bits(named)
 
 
 @given(tensors([*PLAIN, BFLOAT16]), st.integers(1, 3))
 def test_a_request_is_what_protobuf_reads(named, times):
-    data = wire.encode_request(wire.request_head("m", "1", (), {}), [named] * times)
+    data = wire.encode_request(InferRequest("m", "1", (), {}, inputs=[named] * times))
     request = service_pb2.ModelInferRequest.FromString(data)
     read = [
         (each.name, DTYPES[each.datatype], tuple(each.shape), raw)

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from tritonq_workers.planning.pacing import backoff, next_limit, permit_range, slice_rows
+from tritonq.core.backoff import backoff
+from tritonq_workers.planning.limits import next_limit, permit_range, slice_rows
 from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.failures import Cause, classify
@@ -17,7 +18,7 @@ from tritonq_workers.triton.failures import Cause, classify
         ("UNAVAILABLE", "Socket closed", Cause.CUT_OFF),
         ("UNAVAILABLE", "Exceeds maximum queue size", Cause.BUSY),
         ("UNAVAILABLE", "Request timeout expired", Cause.BUSY),
-        ("UNAVAILABLE", "no healthy upstream", Cause.UNWILLING),
+        ("UNAVAILABLE", "no healthy upstream", Cause.DECLINED),
         ("UNAUTHENTICATED", "", Cause.OUTAGE),
         ("NOT_FOUND", "Request for unknown model: 'm' has no available versions", Cause.MISSING),
         ("INVALID_ARGUMENT", "batch-size must be <= 8", Cause.INVALID),
@@ -35,8 +36,8 @@ def test_failures_are_classified(code, message, cause):
 
 def test_backoff_doubles_up_to_its_cap_with_jitter():
     chance = random.Random(1)
-    for strikes, longest in [(1, 0.1), (2, 0.2), (3, 0.4), (8, 10), (10_000, 10)]:
-        waits = [backoff(strikes, 0.1, 10, chance) for _ in range(200)]
+    for failures, longest in [(1, 0.1), (2, 0.2), (3, 0.4), (8, 10), (10_000, 10)]:
+        waits = [backoff(failures, 0.1, 10, chance.random()) for _ in range(200)]
         assert longest / 2 <= min(waits) < 0.6 * longest < 0.9 * longest < max(waits) <= longest
 
 
@@ -45,7 +46,7 @@ def test_permits_settle_where_triton_is_busy_and_its_queue_is_short(seconds_a_ch
     fewest, most = permit_range(ModelSpec("m", "1", 8, {}, {}), 1, ModelSettings())
     for limit in (fewest, most):
         for _ in range(20):
-            wanted = next_limit(limit, (limit - 1) * seconds_a_chunk, crowded=True, turned_away=False)
+            wanted = next_limit(limit, (limit - 1) * seconds_a_chunk, wants_more=True, turned_away=False)
             limit = min(most, max(fewest, wanted or limit))
         assert limit == most or (limit - 1) * seconds_a_chunk >= 0.06
         assert limit == fewest or (limit - 1) * seconds_a_chunk <= 0.15

@@ -12,14 +12,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tritonq.client import upload as _upload
-from tritonq.client.assembler import Merger, RowOrder
+from tritonq.client import upload as uploading
+from tritonq.client.assembler import ResultAssembler, StreamAssembler
 from tritonq.client.inputs import to_columns
-from tritonq.core.codec import Block, Piece, Unreadable, encode_index
-from tritonq.core.options import Request
+from tritonq.core.codec import Block, OutputItem, Piece, Unreadable, encode_index
+from tritonq.core.options import InferenceOptions
+from tritonq.core.record import JobRecord
 from tritonq.core.tensors import DTYPES, bytes_array, size_of
-from tritonq_workers.execution import result_buffer as ledger
-from tritonq_workers.planning.chunks import Job, Segment, pack_rows
+from tritonq_workers.execution import result_buffer
+from tritonq_workers.planning.chunks import ClaimedJob, Segment, pack_rows
 from tritonq_workers.planning.planner import Planner
 from tritonq_workers.planning.spec import ModelSpec, TensorSpec
 from tritonq_workers.settings import ModelSettings, WorkerSettings
@@ -61,30 +62,34 @@ def jobs(draw):
 @given(jobs(), st.integers(16, 600), st.integers(1, 300), st.booleans(), st.randoms())
 def test_every_row_returns_to_its_place(job, block_bytes, chunk_bytes, by_length, chance):
     inputs, spec, cuts = job
-    with mock.patch.object(_upload, "BLOCK_BYTES", block_bytes):
-        upload = _upload.Upload(to_columns(inputs), SETTINGS)
+    with mock.patch.object(uploading, "BLOCK_BYTES", block_bytes):
+        upload = uploading.Upload(to_columns(inputs), SETTINGS)
     stored = {"index": encode_index(upload.starts), **dict(enumerate(map(b"".join, upload.blocks())))}
     limits, pieces = ModelSettings(max_chunk_bytes=chunk_bytes), {}
 
     for span in pairwise(cuts):  # Each is a task of its own.
-        task_job = Job("id", 1, upload.rows, upload.bytes, len(upload.starts) - 1, [span], math.inf)
-        planner = Planner(spec, Request(), limits, by_length, lambda _, field: stored[field])
+        record = JobRecord(rows=upload.rows, input_bytes=upload.bytes, blocks=len(upload.starts) - 1)
+        task_job = ClaimedJob(record, [span], deadline=1, clock=lambda: 0)
+        planner = Planner(spec, InferenceOptions(), limits, by_length, lambda _, field: stored[field])
         answers = []
-        for chunk in planner.chunks([task_job], lambda _, refusal: pytest.fail(str(refusal))):
+        for chunk in planner.chunks([task_job], lambda _, error: pytest.fail(str(error))):
             sizes = [sum(map(size_of, segment.tensors.values())) for segment in chunk.segments]
             assert chunk.size <= spec.max_batch_size
             assert chunk.size == 1 or sum(sizes) <= chunk_bytes
             assert len({str([a.shape[1:] for a in each.tensors.values()]) for each in chunk.segments}) == 1
-            answers += [(each, each.tensors, size) for each, size in zip(chunk.segments, sizes, strict=True)]
+            answers += [
+                result_buffer._Answer(each, each.tensors, size)
+                for each, size in zip(chunk.segments, sizes, strict=True)
+            ]
         chance.shuffle(answers)
-        with mock.patch.object(ledger, "BLOCK_BYTES", block_bytes):
-            pieces |= {each.member[2:]: Piece.decode(each.data) for each in ledger._pieces_of(answers)}
+        with mock.patch.object(result_buffer, "BLOCK_BYTES", block_bytes):
+            pieces |= {each.span[2:]: Piece.decode(each.data) for each in result_buffer._pieces_of(answers)}
 
-    merger, order, parts = Merger(upload.rows), RowOrder(), []
+    assembler, order, parts = ResultAssembler(0, upload.rows), StreamAssembler(), []
     for (start, stop), piece in sorted(pieces.items()):
-        merger.add(start, stop, piece, 1)
-        parts += order.add(start, stop, piece)
-    result = merger.result("1")
+        assembler.add(OutputItem(start, stop, piece))
+        parts += order.add(OutputItem(start, stop, piece))
+    result = assembler.result("1")
     assert result.valid.all()
     assert [part.start for part in parts] == [0, *(part.stop for part in parts[:-1])]
     for name, given_rows in inputs.items():
@@ -93,10 +98,10 @@ def test_every_row_returns_to_its_place(job, block_bytes, chunk_bytes, by_length
 
 
 def test_rows_whose_answer_lacks_an_output_get_an_empty_array():
-    merger = Merger(3)
-    merger.add(0, 2, Piece({}), 1)
-    merger.add(2, 3, Piece({"Y": np.ones((1, 1))}), 1)
-    assert [row.tolist() for row in merger.result("1")["Y"]] == [[], [], [1]]
+    assembler = ResultAssembler(0, 3)
+    assembler.add(OutputItem(0, 2, Piece({})))
+    assembler.add(OutputItem(2, 3, Piece({"Y": np.ones((1, 1))})))
+    assert [row.tolist() for row in assembler.result("1")["Y"]] == [[], [], [1]]
 
 
 def test_rows_whose_shapes_never_repeat_are_not_hoarded():
@@ -107,7 +112,7 @@ def test_rows_whose_shapes_never_repeat_are_not_hoarded():
 
 def test_a_block_stays_under_a_mebibyte():
     for inputs in (np.zeros((3000, 384), np.float32), np.zeros(3 << 20, np.uint8), ["x" * 2000] * 1500):
-        sizes = [len(b"".join(block)) for block in _upload.Upload(to_columns(inputs), SETTINGS).blocks()]
+        sizes = [len(b"".join(block)) for block in uploading.Upload(to_columns(inputs), SETTINGS).blocks()]
         assert len(sizes) > 1
         assert 900_000 < max(sizes) < 1 << 20
 

@@ -78,6 +78,8 @@ class ModelSettings(BaseModel):
 class WorkerSettings(ClientSettings, ModelSettings):
     """The whole top level of the TOML file. A new field also goes into the clients' `WORKER_KEYS`."""
 
+    model_config = ClientSettings.model_config
+
     pool: Literal["threads", "prefork"] = "threads"
     concurrency: PositiveInt = 8
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 10

@@ -15,21 +15,21 @@ from tritonq.cli.exits import INTERRUPTED
 from tritonq.cli.lines import from_metadata, naming_lines
 from tritonq.cli.terminal import counted, say
 from tritonq.cli.writing import STDOUT, write_file
-from tritonq.cli.writing.outcome import Outcome, Span, from_parts, from_result, only
+from tritonq.cli.writing.outcome import Outcome, RowGroup, from_parts, from_result, only
 from tritonq.client.service import JobService
 from tritonq.client.sync_client import Job
 from tritonq.core.errors import StoreUnavailable, TritonqError, WaitTimeout
-from tritonq.core.options import Request, timeout_seconds
-from tritonq.core.status import JobStatus, error_of
+from tritonq.core.options import InferenceOptions, timeout_seconds
+from tritonq.core.record import JobRecord
+from tritonq.core.status import JobStatus
 from tritonq.core.tensors import Array
-from tritonq.store.jobs import Record
 
 _REFRESH_SECONDS = 0.2
 _FAILURES_SHOWN = 5
 
 
 def wait(job: Job, timeout: float | None) -> JobStatus:
-    """The status when the job ends or the time is up."""
+    """Returns the status when the job ends or the time is up."""
     give_up_at = time.monotonic() + timeout_seconds(timeout)
     told = set()
     with _progress_bar() as show:
@@ -38,14 +38,14 @@ def wait(job: Job, timeout: float | None) -> JobStatus:
             if status.detail and status.detail not in told:
                 say(f"waiting: {status.detail}")
                 told.add(status.detail)
-            # `status` is patient with Redis, and reports an outage that lasts.
+            # If Redis stays down, the next `status` reports it.
             with contextlib.suppress(WaitTimeout, StoreUnavailable):
                 job.wait(min(left, _REFRESH_SECONDS))
     return status
 
 
 def save(
-    core: JobService,
+    service: JobService,
     job_id: str,
     path: Path,
     *,
@@ -56,19 +56,19 @@ def save(
     announce: bool = False,
 ) -> JobStatus:
     """Waits, and writes the result. With `partial` it writes what there is, and then raises."""
-    job = Job(core, job_id)
+    job = Job(service, job_id)
     again = ["tritonq", "result", job_id, *(["-o", str(path)] if path != STDOUT else [])]
-    with way_back(job_id, shlex.join([*again, *(f"--only={name}" for name in names)])):
+    with resume_hint(job_id, shlex.join([*again, *(f"--only={name}" for name in names)])):
         if announce:
             say(f"submitted job {job_id}")
         status = wait(job, timeout)
         lines = from_metadata(status.metadata, status.rows_total) if lines is None else lines
-        record = core.snapshot(job_id).record
-        if record["state"] == "succeeded" or partial:
+        record = service.snapshot(job_id).record
+        if record.state == "succeeded" or partial:
             failures: list[str] = []
-            spans = _noting_failures(_spans(core, record), failures, lines)
+            groups = _noting_failures(_groups(service, record), failures, lines)
             try:
-                write_file(path, Outcome(only(spans, names) if names else spans, status.rows_total, lines))
+                write_file(path, Outcome(only(groups, names) if names else groups, status.rows_total, lines))
             except TritonqError as error:
                 error.args = (
                     f"{error}. To try again without running the job: tritonq result {job_id} -o FILE",
@@ -80,17 +80,16 @@ def save(
     return status
 
 
-def raise_unless_succeeded(record: Record) -> None:
-    if error := error_of(record):
-        raise error
-    if record["state"] != "succeeded":
-        done = f"{record['rows_done']:,} of {counted(record['rows'], 'row')} done"
-        raise WaitTimeout(f"job {record['id']} is still {record['state']}, with {done}", job_id=record["id"])
+def raise_unless_succeeded(record: JobRecord) -> None:
+    record.raise_if_failed()
+    if record.state != "succeeded":
+        done = f"{record.rows_done:,} of {counted(record.rows, 'row')} done"
+        raise WaitTimeout(f"job {record.id} is still {record.state}, with {done}", job_id=record.id)
 
 
 @contextlib.contextmanager
-def way_back(job_id: str, command: str) -> Iterator[None]:
-    """Whatever ends our wait leaves the job alone."""
+def resume_hint(job_id: str, command: str) -> Iterator[None]:
+    """If the wait is interrupted, tells the user that the job goes on, and how to get back to it."""
     try:
         yield
     except (WaitTimeout, StoreUnavailable) as error:
@@ -118,34 +117,36 @@ def _progress_bar() -> Iterator[Callable[[JobStatus], None]]:
         )
 
 
-def _spans(core: JobService, record: Record) -> Iterator[Span]:
-    job, wanted = Job(core, record["id"]), Request.decode(record["request"]).outputs
+def _groups(service: JobService, record: JobRecord) -> Iterator[RowGroup]:
+    job, wanted = Job(service, record.id), InferenceOptions.decode(record.request).outputs
     declared = (
         each
-        for model in core.models()
-        if model.name == record["model"]
+        for model in service.models()
+        if model.name == record.model
         for each in model.metadata.get("outputs", ())
     )
     fixed = any(each["shape"][:1] != [-1] for each in declared if not wanted or each["name"] in wanted)
-    if record["state"] == "succeeded":
-        return from_parts(job.stream(), decoupled="responses" in record, fixed=fixed)
+    if record.state == "succeeded":
+        return from_parts(job.stream(), decoupled=bool(record.responses), fixed=fixed)
     return from_result(job.result(0, partial=True), fixed=fixed)
 
 
-def _noting_failures(spans: Iterable[Span], failures: list[str], lines: Array | None) -> Iterator[Span]:
-    for span in spans:
-        for row, message in span.errors.items():
+def _noting_failures(
+    groups: Iterable[RowGroup], failures: list[str], lines: Array | None
+) -> Iterator[RowGroup]:
+    for group in groups:
+        for row, message in group.errors.items():
             if len(failures) < _FAILURES_SHOWN:
                 failures.append(f"row {row}: {message}" if lines is None else f"line {lines[row]}: {message}")
-        yield span
+        yield group
 
 
-def _report(record: Record, path: Path, failures: list[str], lines: Array | None) -> None:
+def _report(record: JobRecord, path: Path, failures: list[str], lines: Array | None) -> None:
     suffix = path.suffix.lower()
-    if failed := record["rows_failed"] + record["rows"] - record["rows_done"]:
+    if failed := record.rows_failed + record.rows - record.rows_done:
         marked = ", and hold fillers" if suffix in (".npy", ".npz") else ""
-        say("\n".join([f"{failed:,} of {counted(record['rows'], 'row')} have no result{marked}:", *failures]))
+        say("\n".join([f"{failed:,} of {counted(record.rows, 'row')} have no result{marked}:", *failures]))
     if suffix == ".npy" and lines is not None and lines[-1] - lines[0] >= len(lines):
         say("the rows are not on consecutive lines: .npz and .jsonl give each row's line")
     if path != STDOUT:
-        say(f"wrote the result of {counted(record['rows_done'], 'row')} to {path}")
+        say(f"wrote the result of {counted(record.rows_done, 'row')} to {path}")

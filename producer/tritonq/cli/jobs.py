@@ -43,13 +43,13 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Show a job's state and progress."""
-    with connect() as core:
+    with connect() as service:
         if not wait and timeout is None:
-            return show(core.status(job_id), as_json)
-        with following.way_back(job_id, f"tritonq status {job_id} --wait"):
-            show(last := following.wait(Job(core, job_id), timeout), as_json)
+            return show(service.status(job_id), as_json)
+        with following.resume_hint(job_id, f"tritonq status {job_id} --wait"):
+            show(last := following.wait(Job(service, job_id), timeout), as_json)
             with naming_lines(from_metadata(last.metadata, last.rows_total)):
-                return following.raise_unless_succeeded(core.snapshot(job_id).record)
+                return following.raise_unless_succeeded(service.snapshot(job_id).record)
 
 
 def result(
@@ -66,25 +66,25 @@ def result(
 ) -> None:
     """Wait for a job, and write its result."""
     check_destination(output)
-    with connect() as core:
-        last = following.save(core, job_id, output, timeout=timeout, names=only or (), partial=partial)
+    with connect() as service:
+        last = following.save(service, job_id, output, timeout=timeout, names=only or (), partial=partial)
     if as_json and output != STDOUT:
         show(last, as_json)
 
 
 def cancel(job_id: _Id, as_json: AsJson = False) -> None:
     """Stop a job. The rows that are done are kept."""
-    with connect() as core:
-        show(after := core.cancel(job_id), as_json)
+    with connect() as service:
+        show(after := service.cancel(job_id), as_json)
     if after.state != JobState.CANCELED:
         raise TritonqError(f"job {job_id} had already ended as {after.state}", job_id=job_id)
 
 
 def retry(job_id: _Id, as_json: AsJson = False) -> None:
     """Resume a job that failed, was canceled or timed out."""
-    with connect() as core:
-        before = core.status(job_id)
-        show(core.retry(job_id), as_json)
+    with connect() as service:
+        before = service.status(job_id)
+        show(service.retry(job_id), as_json)
     if before.state == JobState.SUCCEEDED:
         raise TritonqError(f"job {job_id} has succeeded, so there is nothing to retry", job_id=job_id)
 
@@ -97,8 +97,8 @@ def jobs(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list of statuses.")] = False,
 ) -> None:
     """List jobs, newest first."""
-    with connect() as core:
-        found = core.jobs(state, model, limit, after)
+    with connect() as service:
+        found = service.jobs(state, model, limit, after)
     if as_json:
         return print(json.dumps([status_json(each) for each in found]))
     table = [("ID", "STATE", "ROWS", "CREATED", "MODEL")] + [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -29,7 +28,7 @@ def to_runs(lines: Sequence[int]) -> list[Run]:
 
 
 def from_metadata(metadata: Mapping[str, Any], rows: int) -> Array | None:
-    """None for a job that came from no file with lines. Its metadata may be anything."""
+    """Returns each row's line, or None if the job's metadata, which may hold anything, does not give them."""
     with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
         runs = np.array(metadata["line_runs"], np.int64).tolist()
         if sum(count for _, _, count in runs) == rows and all(count > 0 for _, _, count in runs):
@@ -43,7 +42,6 @@ def naming_lines(lines: Array | None) -> Iterator[None]:
     try:
         yield
     except TritonqError as error:
-        named = re.search(r"\brow (\d{1,10})\b", str(error))
-        if named and lines is not None and (row := int(named[1])) < len(lines):
-            error.args = (f"{error} (row {row} is line {lines[row]} of the file)",)
+        if error.row is not None and lines is not None:
+            error.args = (f"{error} (row {error.row} is line {lines[error.row]} of the file)",)
         raise

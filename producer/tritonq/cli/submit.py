@@ -20,12 +20,12 @@ from tritonq.cli.reading import read_file
 from tritonq.cli.reading.source import LABELS, Contents, Format, Hints, targets_of
 from tritonq.cli.terminal import say
 from tritonq.cli.writing import STDOUT, check_destination
-from tritonq.client.service import JobService, ModelInfo
-from tritonq.core.codec import BARE
+from tritonq.client.service import JobService
+from tritonq.core.codec import UNNAMED
 from tritonq.core.errors import InvalidInput
-from tritonq.core.options import timeout_seconds
+from tritonq.core.options import timeout_seconds, to_json
+from tritonq.core.status import ModelInfo
 from tritonq.core.text import did_you_mean
-from tritonq.store.scripts import to_json
 
 
 class _Priority(StrEnum):
@@ -104,28 +104,28 @@ def submit(
         "webhook": webhook,
     }
     _check_output(output, file, timeout)
-    with connect() as core:
-        known = _look_up(core, model)
+    with connect() as service:
+        known = _look_up(service, model)
         if known and output and output.suffix.lower() == ".npy":
             _check_one_array(known, only or ())
         contents = read_file(file, targets_of(known) if known else [], hints)
         for note in contents.notes:
             say(f"{file}: {note}")
-        job_id = _store(core, model, file, contents, options)
+        job_id = _store(service, model, file, contents, options)
         if output is None:
-            return show(core.status(job_id), as_json) if as_json else print(job_id)
+            return show(service.status(job_id), as_json) if as_json else print(job_id)
         lines = np.array(contents.lines) if contents.lines else None
         del contents  # The wait may be long.
-        last = following.save(core, job_id, output, timeout=timeout, lines=lines, announce=True)
+        last = following.save(service, job_id, output, timeout=timeout, lines=lines, announce=True)
         return show(last, as_json) if as_json and output != STDOUT else None
 
 
-def _store(core: JobService, model: str, file: Path, contents: Contents, options: dict[str, Any]) -> str:
+def _store(service: JobService, model: str, file: Path, contents: Contents, options: dict[str, Any]) -> str:
     inputs = dict(contents.inputs)
     metadata: dict[str, Any] = {"file": file.name}
     if contents.lines:
         metadata["line_runs"] = to_runs(contents.lines)
-        if len(to_json(metadata)) > core.settings.max_metadata_bytes:
+        if len(to_json(metadata)) > service.settings.max_metadata_bytes:
             del metadata["line_runs"]
             say(
                 "the rows' lines are too irregular to keep with the job, so a later `tritonq result` gives "
@@ -134,14 +134,14 @@ def _store(core: JobService, model: str, file: Path, contents: Contents, options
     options = options | {"sequence_ids": inputs.pop(LABELS, None), "metadata": metadata}
     try:
         with naming_lines(np.array(contents.lines) if contents.lines else None):
-            return core.submit(model, inputs.get(BARE, inputs), options)
+            return service.submit(model, inputs.get(UNNAMED, inputs), options)
     except KeyboardInterrupt:
         say("stopped while submitting: if the job was stored all the same, `tritonq jobs` lists it")
         raise typer.Exit(INTERRUPTED) from None
 
 
-def _look_up(core: JobService, model: str) -> ModelInfo | None:
-    models = {each.name: each for each in core.models()}
+def _look_up(service: JobService, model: str) -> ModelInfo | None:
+    models = {each.name: each for each in service.models()}
     if model in models and models[model].metadata:
         return models[model]
     say(f"no worker has seen model {model!r}{did_you_mean(model, models)}, so types are inferred")

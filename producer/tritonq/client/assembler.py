@@ -1,151 +1,161 @@
-"""Puts stored pieces back in row order."""
+"""Puts a job's output back in row order. It is stored in the order in which the rows ran."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from tritonq.core.codec import Piece
+from tritonq.client.columns import MemoryColumn, SpilledColumn
+from tritonq.core.codec import OutputItem, ResponseInfo
 from tritonq.core.results import Part, Result
-from tritonq.core.tensors import Array, Column, filled
+from tritonq.core.tensors import Array, filled
+
+C = TypeVar("C", MemoryColumn, SpilledColumn)
 
 
-class _Output:
-    """One array, until a row of another shape turns it into a list with an array a row."""
+class RowAssembler(Generic[C]):
+    """Collects rows `start` to `stop`, and ignores others. A subclass decides where the outputs are kept."""
 
-    def __init__(self, count: int, like: Array) -> None:
-        self._array = np.empty((count, *like.shape[1:]), like.dtype)
-        self._written = np.zeros(count, bool)
-        self._others: dict[int, Array] = {}
-
-    def place(self, where: slice | Array, array: Array) -> None:
-        if array.shape[1:] == self._array.shape[1:] and array.dtype == self._array.dtype:
-            self._array[where], self._written[where] = array, True
-        else:
-            rows = range(where.start, where.stop) if isinstance(where, slice) else where.tolist()
-            self._others.update((row, array[offset, ...].copy()) for offset, row in enumerate(rows))
-
-    def column(self, valid: Array) -> Column:
-        if not self._others and np.array_equal(self._written, valid):
-            if not valid.all():
-                self._array[~valid] = filled(1, self._array)
-            return self._array
-        # A row has nothing here if it is not valid, or if the model left this output out of its answer.
-        nothing = np.empty(0, self._array.dtype)
-        return [
-            self._array[row, ...].copy() if written else self._others.get(row, nothing)
-            for row, written in enumerate(self._written.tolist())
-        ]
-
-
-class Rows:
-    """Gathers the outputs of the rows from `first` on."""
-
-    def __init__(self, first: int, count: int) -> None:
-        self._first = first
-        self._complete: dict[str, Array] = {}
-        self._outputs: dict[str, _Output] = {}
-        self._forms: dict[str, Array] = {}
-        self.valid = np.zeros(count, bool)
+    def __init__(self, start: int, stop: int) -> None:
+        self.start, self.stop = start, stop
+        self.valid = np.zeros(stop - start, bool)
         self.errors: dict[int, str] = {}
+        self.columns: dict[str, C] = {}
+        self.forms: dict[str, Array] = {}
+        """Each output as an array of zero rows, which shows its type even if no row has succeeded."""
+        self.single_piece: Mapping[str, Array] = {}
+        """The outputs, in place of `columns`, if one piece holds exactly the wanted rows in order."""
+        self._rows_left = stop - start
 
-    def add(self, start: int, stop: int, piece: Piece) -> None:
+    @property
+    def complete(self) -> bool:
+        return self._rows_left == 0
+
+    def new_column(self, name: str, like: Array) -> C:
+        raise NotImplementedError
+
+    def add_response(self, item: OutputItem, response: ResponseInfo) -> None:
+        raise NotImplementedError
+
+    def add(self, item: OutputItem) -> None:
+        piece = item.piece
         if piece.errors:
-            self.errors.update(piece.errors)
-            self._forms.update(piece.tensors)
-        elif piece.rows is None and stop - start == len(self.valid):
-            self._complete = {name: array.copy() for name, array in piece.tensors.items()}
+            self.errors.update(
+                (row, message) for row, message in piece.errors if self.start <= row < self.stop
+            )
+        if response := piece.response:
+            if self.start <= response.start < self.stop:
+                self.add_response(item, response)
+                if response.final:
+                    self.valid[response.start - self.start : response.stop - self.start] = not piece.errors
+                    self._rows_left -= response.stop - response.start
+        elif piece.rows is None and not piece.errors and (item.start, item.stop) == (self.start, self.stop):
+            self.single_piece, self._rows_left = piece.tensors, 0
             self.valid.fill(True)
         else:
-            first = self._first
-            where = slice(start - first, stop - first) if piece.rows is None else piece.rows - first
-            self.valid[where] = True
-            for name, array in piece.tensors.items():
-                if name not in self._outputs:
-                    self._outputs[name] = _Output(len(self.valid), array)
-                self._outputs[name].place(where, array)
+            self._add_rows(item)
+
+    def _add_rows(self, item: OutputItem) -> None:
+        piece = item.piece
+        taken: slice | Array
+        places: slice | Array
+        if piece.rows is None:
+            first = max(item.start, self.start)
+            count = max(0, min(item.stop, self.stop) - first)
+            taken = slice(first - item.start, first - item.start + count)
+            places = slice(first - self.start, first - self.start + count)
+        else:
+            taken = (self.start <= piece.rows) & (piece.rows < self.stop)
+            places = piece.rows[taken].astype(np.int64) - self.start
+            count = len(places)
+        self._rows_left -= count
+        self.valid[places] = not piece.errors
+        for name, array in piece.tensors.items():
+            if name not in self.forms:
+                self.forms[name] = array[:0].copy()
+            if count and not piece.errors:
+                if name not in self.columns:
+                    self.columns[name] = self.new_column(name, array)
+                self.columns[name].place(places, array[taken])
+
+
+class Responses:
+    """Each row's responses from a decoupled model. When a row starts again, its earlier ones are dropped."""
+
+    def __init__(self) -> None:
+        self._by_row: dict[int, tuple[int, list[dict[str, Array]]]] = {}
+
+    def add(self, part: Part) -> None:
+        if part.start not in self._by_row or self._by_row[part.start][0] != part.attempt:
+            self._by_row[part.start] = (part.attempt, [])
+        if part.outputs:
+            self._by_row[part.start][1].append(part.outputs)
+
+    def pop(self, row: int) -> list[dict[str, Array]]:
+        return self._by_row.pop(row, (0, []))[1]
+
+
+class ResultAssembler(RowAssembler[MemoryColumn]):
+    """Assembles rows in memory."""
+
+    _responses: Responses | None = None
+    _requests = 0
+
+    def new_column(self, name: str, like: Array) -> MemoryColumn:
+        return MemoryColumn(len(self.valid), like)
+
+    def add_response(self, item: OutputItem, response: ResponseInfo) -> None:
+        self._responses = self._responses or Responses()
+        self._responses.add(_response_part(item, response))
+        self._requests = 1 if item.piece.whole else len(self.valid)
 
     def outputs(self) -> dict[str, Any]:
         return (
-            self._complete
-            or {name: output.column(self.valid) for name, output in self._outputs.items()}
-            or {name: filled(len(self.valid), form) for name, form in self._forms.items()}
+            {name: array.copy() for name, array in self.single_piece.items()}
+            or {name: column.finish(self.valid) for name, column in self.columns.items()}
+            or {name: filled(len(self.valid), form) for name, form in self.forms.items() if self.errors}
         )
-
-
-class RowOrder:
-    """Turns pieces that come in the order of their positions into parts in the order of their rows."""
-
-    def __init__(self) -> None:
-        self._held: list[tuple[int, int, Piece]] = []
-        self._rows_reached = 0
-
-    def add(self, start: int, stop: int, piece: Piece) -> Iterator[Part]:
-        self._held.append((start, stop, piece))
-        self._rows_reached = max(
-            self._rows_reached, stop if piece.rows is None else int(piece.rows.max()) + 1
-        )
-        if self._rows_reached > stop:
-            return  # Some row before the last one seen is still to come.
-        first = self._held[0][0]
-        rows = Rows(first, stop - first)
-        for held in self._held:
-            rows.add(*held)
-        self._held.clear()
-        errors = dict(sorted(rows.errors.items()))
-        yield Part(start=first, stop=stop, outputs=rows.outputs(), errors=errors, cursor=str(stop))
-
-
-def response_part(cursor: int, attempt: int, piece: Piece) -> Part:
-    outputs = {name: array.copy() for name, array in piece.tensors.items()}
-    return Part(
-        outputs=outputs, errors=dict(piece.errors), cursor=str(cursor), attempt=attempt, **piece.response
-    )
-
-
-class Merger:
-    """Builds a job's whole result."""
-
-    def __init__(self, rows: int) -> None:
-        self._rows = Rows(0, rows)
-        self._responses: dict[int, tuple[int, list[dict[str, Array]]]] = {}
-        self._requests = rows
-
-    def add(self, before: int, after: int, piece: Piece, attempt: int) -> None:
-        if not piece.response:
-            self._rows.add(before, after, piece)
-            return
-        part = response_part(after, attempt, piece)
-        if part.start not in self._responses or self._responses[part.start][0] != attempt:
-            self._responses[part.start] = (attempt, [])
-        if part.outputs:
-            self._responses[part.start][1].append(part.outputs)
-        self._rows.valid[part.start : part.stop] = part.final and not part.errors
-        self._rows.errors.update(part.errors)
-        if piece.whole:
-            self._requests = 1
 
     def result(self, model_version: str | None) -> Result:
-        responses = None
-        if self._responses:
-            responses = [self._responses.get(row, (0, []))[1] for row in range(self._requests)]
         return Result(
-            _outputs=self._rows.outputs(),
-            valid=self._rows.valid,
-            errors=dict(sorted(self._rows.errors.items())),
-            responses=responses,
+            _outputs=self.outputs(),
+            valid=self.valid,
+            errors=dict(sorted(self.errors.items())),
+            responses=list(map(self._responses.pop, range(self._requests))) if self._responses else None,
             model_version=model_version,
         )
 
 
-def result_of(piece: Piece, rows: int, model_version: str | None) -> Result:
-    """The result of a job whose output is this one piece."""
-    if piece.errors or piece.rows is not None:
-        merger = Merger(rows)
-        merger.add(0, rows, piece, 1)
-        return merger.result(model_version)
-    outputs = {name: array.copy() for name, array in piece.tensors.items()}
-    valid = np.ones(rows, bool)
-    return Result(_outputs=outputs, valid=valid, errors={}, responses=None, model_version=model_version)
+class StreamAssembler:
+    """Turns output items into parts in row order, each as soon as no row before it is missing."""
+
+    def __init__(self) -> None:
+        self._held: list[OutputItem] = []
+        self._highest_row = -1
+
+    def add(self, item: OutputItem) -> Iterator[Part]:
+        if item.piece.response:
+            yield _response_part(item, item.piece.response)
+            return
+        self._held.append(item)
+        if item.piece.rows is not None:
+            self._highest_row = max(self._highest_row, int(item.piece.rows.max()))
+        if self._highest_row < item.stop:
+            rows = ResultAssembler(self._held[0].start, item.stop)
+            for held in self._held:
+                rows.add(held)
+            self._held.clear()
+            errors = dict(sorted(rows.errors.items()))
+            yield Part(
+                start=rows.start, stop=rows.stop, outputs=rows.outputs(), errors=errors, cursor=str(rows.stop)
+            )
+
+
+def _response_part(item: OutputItem, response: ResponseInfo) -> Part:
+    outputs = {name: array.copy() for name, array in item.piece.tensors.items()}
+    errors = dict(item.piece.errors)
+    return Part(
+        outputs=outputs, errors=errors, cursor=str(item.stop), attempt=item.attempt, **response._asdict()
+    )

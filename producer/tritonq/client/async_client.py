@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any, Literal, Self, Unpack, overload
 
-from tritonq.client.service import JobService, ModelInfo, checked_id, checked_ids
+from tritonq.client.service import JobService, checked_id, checked_ids
 from tritonq.client.stats import Stats, read_stats
 from tritonq.client.steps import Threads
 from tritonq.core.errors import TritonqError
 from tritonq.core.options import JobOptions
 from tritonq.core.results import Part, Result
-from tritonq.core.status import JobStatus
+from tritonq.core.status import JobStatus, ModelInfo
 
 _THREADS = 12
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tritonq.core.codec import BARE
+from tritonq.core.codec import UNNAMED
 from tritonq.core.errors import InvalidInput
 from tritonq.core.tensors import DATATYPES, Array, Column, bytes_array
 
@@ -18,11 +18,11 @@ _EXACT_IN_FLOAT = 2**53
 _DEEPEST = 32
 
 
-class _Refused(Exception):
+class _BadValue(Exception):
     """Why a value cannot be sent."""
 
 
-class _Uneven(_Refused):
+class _Uneven(_BadValue):
     pass
 
 
@@ -34,7 +34,7 @@ def to_columns(inputs: object) -> dict[str, Column]:
             raise InvalidInput(
                 f"inputs is a {type(inputs).__name__}: pass a list, an array, or a dict of them by input name"
             )
-        return {BARE: _column(BARE, inputs)}
+        return {UNNAMED: _column(UNNAMED, inputs)}
     if not inputs:
         raise InvalidInput("inputs is empty: name at least one of the model's inputs")
     for name in inputs:
@@ -44,25 +44,25 @@ def to_columns(inputs: object) -> dict[str, Column]:
 
 
 def describe(name: str) -> str:
-    return "the input" if name == BARE else f"input {name!r}"
+    return "the input" if name == UNNAMED else f"input {name!r}"
 
 
 def _column(name: str, value: Any) -> Column:
     try:
         array = _array(value)
-    except _Refused as refused:
+    except _BadValue as problem:
         rows = value if isinstance(value, list | tuple) else _rows_of(value)
         if not rows:
-            raise InvalidInput(f"{describe(name)} {refused}") from None
+            raise InvalidInput(f"{describe(name)} {problem}") from None
         column = _by_row(name, rows)
-        if not isinstance(refused, _Uneven):
-            raise InvalidInput(f"{describe(name)} {refused}") from None
+        if not isinstance(problem, _Uneven):
+            raise InvalidInput(f"{describe(name)} {problem}") from None
         return column
     return array.reshape(1) if array.ndim == 0 else array
 
 
 def _rows_of(value: Any) -> list[Any]:
-    """The rows of an array whose problem may lie in one of them."""
+    """Returns an array's rows if a single row could be why it was problem, and otherwise none."""
     if not hasattr(value, "__array__"):
         return []
     with contextlib.suppress(Exception):
@@ -73,7 +73,7 @@ def _rows_of(value: Any) -> list[Any]:
 
 
 def _by_row(name: str, rows: list[Any] | tuple[Any, ...]) -> list[Array]:
-    """One array a row. Raises for the first row at fault."""
+    """Returns an array for each row. Raises for the first row at fault."""
     column: list[Array] = []
     is_text = None
     for number, row in enumerate(rows):
@@ -82,32 +82,32 @@ def _by_row(name: str, rows: list[Any] | tuple[Any, ...]) -> list[Array]:
             if array.size:
                 is_text = array.dtype.hasobject if is_text is None else is_text
                 if is_text != array.dtype.hasobject:
-                    raise _Refused("mixes text and numbers with the rows before it: use one kind")
-        except _Refused as refused:
-            raise InvalidInput(f"{describe(name)}, row {number}, {refused}") from None
+                    raise _BadValue("mixes text and numbers with the rows before it: use one kind")
+        except _BadValue as problem:
+            raise InvalidInput(f"{describe(name)}, row {number}, {problem}", row=number) from None
     return column
 
 
 def _array(value: Any) -> Array:
-    """An array of one of Triton's types, in any byte order and layout."""
+    """Returns an array of one of Triton's types, in any byte order and layout."""
     if type(value) is np.ndarray and value.dtype in DATATYPES and not value.dtype.hasobject:
         return value
     if isinstance(value, (list, tuple, *_TEXT)):
         return _from_nested(value)
     if np.ma.is_masked(value):
-        raise _Refused("has masked values: fill them first")
+        raise _BadValue("has masked values: fill them first")
     if not (hasattr(value, "__array__") or isinstance(value, (*_NUMBER, range, memoryview))):
-        raise _Refused(_not_a_value(value))
+        raise _BadValue(_not_a_value(value))
     try:
         array = np.asarray(value)
     except Exception as error:
-        raise _Refused(f"cannot be read as an array: {error}") from None
+        raise _BadValue(f"cannot be read as an array: {error}") from None
     if array.dtype.kind in "OSUT":
         items = array.tolist() if array.ndim else [array.item()]
         converted = _from_elements(items) if array.size else array.astype(object)
         return converted if array.ndim else converted.reshape(converted.shape[1:])
     if array.dtype not in DATATYPES and array.dtype.newbyteorder() not in DATATYPES:
-        raise _Refused(f"has type {array.dtype}, which Triton lacks: use bools, integers, floats or text")
+        raise _BadValue(f"has type {array.dtype}, which Triton lacks: use bools, integers, floats or text")
     return array
 
 
@@ -117,7 +117,7 @@ def _from_nested(value: Any) -> Array:
     for _ in range(_DEEPEST):
         if isinstance(first, list | tuple) and first:
             first = first[0]
-    if not isinstance(first, _TEXT) and not _hides_from_numpy(value):
+    if not isinstance(first, _TEXT) and not _numpy_would_misread(value):
         with contextlib.suppress(Exception):
             array = np.asarray(value)
             if array.dtype in DATATYPES and not array.dtype.hasobject and not _may_have_rounded(array):
@@ -125,7 +125,7 @@ def _from_nested(value: Any) -> Array:
     return _from_elements(value)
 
 
-def _hides_from_numpy(value: Any) -> bool:
+def _numpy_would_misread(value: Any) -> bool:
     return any(isinstance(row, np.ma.MaskedArray | bytearray) for row in value)
 
 
@@ -140,13 +140,13 @@ def _from_elements(value: Any) -> Array:
         try:
             encoded = [each.encode() if isinstance(each, str) else bytes(each) for each in elements]
         except UnicodeEncodeError:
-            raise _Refused("holds a lone surrogate, which UTF-8 cannot carry: pass bytes instead") from None
+            raise _BadValue("holds a lone surrogate, which UTF-8 cannot carry: pass bytes instead") from None
         return bytes_array(encoded, tuple(shape))
     for element in elements:
         if not isinstance(element, int | float):
             mixed = isinstance(element, _TEXT) and any(isinstance(each, int | float) for each in elements)
             if mixed or not isinstance(element, _TEXT):
-                raise _Refused("mixes text and numbers: use one kind" if mixed else _not_a_value(element))
+                raise _BadValue("mixes text and numbers: use one kind" if mixed else _not_a_value(element))
     return _exact_numbers(elements).reshape(shape)
 
 
@@ -161,7 +161,7 @@ def _flatten(value: Any, shape: list[int], leaf_depth: list[int], depth: int) ->
         yield value
         return
     if depth >= _DEEPEST:
-        raise _Refused(f"is nested more than {_DEEPEST} deep")
+        raise _BadValue(f"is nested more than {_DEEPEST} deep")
     if depth == len(shape) and not leaf_depth:
         shape.append(len(value))
     if depth >= len(shape) or shape[depth] != len(value):
@@ -181,7 +181,9 @@ def _exact_numbers(numbers: list[int | float]) -> Array:
         for dtype in (np.int64, np.uint64):
             with contextlib.suppress(OverflowError):
                 return np.array([int(number) for number in numbers], dtype)
-    raise _Refused("holds integers that no one 64-bit type keeps exactly: pass an array of the type you mean")
+    raise _BadValue(
+        "holds integers that no one 64-bit type keeps exactly: pass an array of the type you mean"
+    )
 
 
 def _not_a_value(value: object) -> str:

@@ -1,163 +1,150 @@
-"""Follows jobs until they end, and reads their output as it is committed."""
+"""Waits for jobs and reads their results, for the clients, the gateway and the CLI."""
 
 from __future__ import annotations
 
-import functools
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from tritonq.client.assembler import RowOrder, response_part
-from tritonq.client.steps import Pause, Steps
-from tritonq.core.codec import SORTABLE_ROWS, Piece, Unreadable
-from tritonq.core.errors import InvalidInput, JobFailed, WaitTimeout
+from tritonq.client.assembler import ResultAssembler, RowAssembler, StreamAssembler
+from tritonq.client.feed import Feed, FollowedJob, Waits
+from tritonq.client.steps import Steps
+from tritonq.core.codec import SORTABLE_ROWS
+from tritonq.core.errors import InvalidInput, TritonqError, WaitTimeout
 from tritonq.core.options import timeout_seconds
-from tritonq.core.results import Part
-from tritonq.core.status import JobStatus, error_of, to_status
-from tritonq.store import payloads
-from tritonq.store.connection import Outage
-from tritonq.store.events import Events, Watch
-from tritonq.store.jobs import JobStore, Record, Snapshot, check_format, not_found
+from tritonq.core.record import JobRecord, Snapshot
+from tritonq.core.results import Part, Result
+from tritonq.core.status import JobStatus
+from tritonq.store.events import Events
+from tritonq.store.snapshots import ReadMode, Snapshots
 
-REREAD_SECONDS = 2.0
-_OUTAGE_SECONDS = 0.5
-Item = tuple[int, int, Piece, int]
-"""The cursors before and after a piece, the piece, and its attempt."""
+_JOBS_PER_READ = 256
+_STATUS = ReadMode()
+_STREAM = ReadMode("always", "always")
+_RESULT = ReadMode("always", "at_end")  # Until the job ends, a failover may rewrite its last responses.
+_COMMITTED = ReadMode("always", "always", skip_gaps=True)
+_COMMITTED_AT_END = ReadMode("at_end", "at_end", skip_gaps=True)
 
 
-class Reader:
-    """One call of `wait` or `stream`, with its timeout."""
+class ResultReader:
+    """Serves one call of a waiting method. Its timeout starts when it is made."""
 
-    def __init__(self, store: JobStore, events: Events, owner: str | None, timeout: object) -> None:
-        self._store, self._events, self._owner = store, events, owner
+    def __init__(self, store: Snapshots, events: Events, timeout: object) -> None:
+        self._store, self._events = store, events
         self._timeout = timeout_seconds(timeout)
         self._give_up_at = time.monotonic() + self._timeout
 
-    def wait(self, job_id: str) -> Steps[JobStatus]:
-        with Watch(self._events, [job_id]) as watch:
-            while not (snapshot := (yield from self._read_one(watch, job_id, None))).ended:
-                yield self._pause(watch, snapshot)
-        yield to_status(snapshot)
+    def follow(self, cursors: Mapping[str, int], mode: ReadMode) -> Feed:
+        return Feed(self._store, self._events, cursors, mode, self._give_up_at)
+
+    def wait(self, job_id: str, *, raise_timeout: bool = True) -> Steps[JobStatus]:
+        snapshot = yield from self.wait_for_end(job_id)
+        if raise_timeout and not snapshot.record.ended:
+            raise self._timeout_error(snapshot)
+        yield snapshot.status()
 
     def stream(self, job_id: str, after: str | None) -> Steps[Part]:
-        cursor, order = _cursor(after), RowOrder()
-        resumed_at = cursor or None
-        with Watch(self._events, [job_id]) as watch:
-            while True:
-                snapshot = yield from self._read_one(watch, job_id, cursor)
-                # The caller may be slow, and the output may expire or be rewritten meanwhile.
-                snapshot.items = list(self._store.complete(snapshot))
-                for before, stop, piece, attempt in self._pieces(snapshot, resumed_at):
-                    if piece.response:
-                        yield response_part(stop, attempt, piece)
-                    else:
-                        yield from order.add(before, stop, piece)
-                if snapshot.items:
-                    cursor = snapshot.items[-1][1]
-                if read_to_end(snapshot):
+        resumed_at, assembler = _parse_cursor(after), StreamAssembler()
+        with self.follow({job_id: resumed_at}, _STREAM) as feed:
+            while jobs := (yield from feed.read()):
+                (job,) = jobs
+                if job.error:
                     break
-                if not snapshot.items:
-                    yield self._pause(watch, snapshot)
-        if error := error_of(snapshot.record):
-            raise error
+                if job.missed_item and job.cursor == resumed_at > 0:
+                    message = f"after={after} is no cursor of this job: pass a part's cursor"
+                    raise InvalidInput(message, job_id=job_id)
+                for item in job.latest().items:
+                    yield from assembler.add(item)
+        self._check(job, feed)
 
-    def cursor_before(self, record: Record, row: int) -> int:
-        """A cursor from which on every row from `row` up is still to come."""
-        if "responses" in record or "sequences" in record or row <= SORTABLE_ROWS:
+    def result(self, job_id: str, *, partial: bool = False) -> Steps[Result]:
+        if partial:
+            snapshot = yield from self.wait_for_end(job_id, with_output=True)
+            rows = ResultAssembler(0, snapshot.record.rows)
+            yield rows.result((yield from self.read_committed(snapshot, rows)).model_version)
+        else:
+            yield (yield from self._collect([job_id], keep_errors=False))[job_id]
+
+    def results(self, ids: Sequence[str], *, keep_errors: bool) -> Steps[list[Result | TritonqError]]:
+        distinct = list(dict.fromkeys(ids))
+        outcomes: dict[str, Result | TritonqError] = {}
+        for start in range(0, len(distinct), _JOBS_PER_READ):
+            outcomes |= yield from self._collect(distinct[start : start + _JOBS_PER_READ], keep_errors)
+        yield [outcomes[job_id] for job_id in ids]
+
+    def wait_for_end(self, job_id: str, *, with_output: bool = False) -> Waits[Snapshot]:
+        """Returns the job when it ends or the time is up. `with_output` saves `read_committed` a read."""
+        with self.follow({job_id: 0}, _COMMITTED_AT_END if with_output else _STATUS) as feed:
+            while True:
+                snapshot = (yield from feed.read())[0].latest()
+                if snapshot.record.ended or feed.timed_out:
+                    return snapshot
+
+    def read_committed(self, snapshot: Snapshot, rows: RowAssembler[Any]) -> Waits[JobRecord]:
+        """Gives an assembler all its rows that are committed by now. Returns the job's latest record."""
+        record = snapshot.record
+        for item in snapshot.items:
+            rows.add(item)
+        if snapshot.items and (rows.complete or not snapshot.has_more):
+            return record
+        with self.follow(
+            {record.id: snapshot.cursor or self._cursor_before(record, rows.start)}, _COMMITTED
+        ) as feed:
+            while True:
+                snapshot = (yield from feed.read())[0].latest()
+                for item in snapshot.items:
+                    rows.add(item)
+                if rows.complete or not snapshot.has_more:
+                    return snapshot.record
+                yield feed.yield_thread()
+
+    def _collect(self, ids: Sequence[str], keep_errors: bool) -> Waits[dict[str, Any]]:
+        """Assembles the jobs' output while they run. Returns each job's result, or its error."""
+        assemblers: dict[str, ResultAssembler] = {}
+        outcomes: dict[str, Result | TritonqError] = {}
+        with self.follow(dict.fromkeys(ids, 0), _RESULT) as feed:
+            while jobs := (yield from feed.read()):
+                for job in jobs:
+                    try:
+                        snapshot = self._check(job, feed)
+                    except TritonqError as error:
+                        if not keep_errors:
+                            raise
+                        outcomes[job.id] = job.error = error
+                        continue
+                    for item in snapshot.items:
+                        if job.id not in assemblers:
+                            assemblers[job.id] = ResultAssembler(0, snapshot.record.rows)
+                        assemblers[job.id].add(item)
+                    if snapshot.record.ended and not snapshot.has_more:
+                        outcomes[job.id] = assemblers.pop(job.id).result(snapshot.record.model_version)
+        return outcomes
+
+    def _check(self, job: FollowedJob, feed: Feed) -> Snapshot:
+        """Raises what keeps the caller from the job's result. The job's own error comes first."""
+        if job.snapshot:
+            job.snapshot.record.raise_if_failed()
+        snapshot = job.latest()
+        if feed.timed_out and not snapshot.record.ended:
+            raise self._timeout_error(snapshot)
+        return snapshot
+
+    def _cursor_before(self, record: JobRecord, row: int) -> int:
+        """Returns a cursor that comes before every row from `row` on."""
+        if record.responses or record.sequences or row <= SORTABLE_ROWS:
             return 0
-        return payloads.piece_start(self._store.redis, record["id"], row - SORTABLE_ROWS)
+        return self._store.piece_start(record.id, row - SORTABLE_ROWS)
 
-    def _pieces(self, snapshot: Snapshot, resumed_at: int | None = None) -> Iterator[Item]:
-        job_id = snapshot.record["id"]
-        for before, after, data in self._store.complete(snapshot):
-            if data is None and before == resumed_at:
-                raise InvalidInput(
-                    f"after={before} is no cursor of this job: pass a part's cursor", job_id=job_id
-                )
-            try:
-                if data is None:
-                    visible(self._store.read([job_id])[0], job_id, self._owner)
-                    raise Unreadable("it is missing")
-                if "responses" not in snapshot.record:
-                    yield before, after, Piece.decode(data), 1
-                elif data:  # The responses of an attempt that was given up are empty.
-                    attempt, _, piece = data.split(b",", 2)
-                    yield before, after, Piece.decode(piece), int(attempt)
-            except Unreadable as why:
-                raise JobFailed(
-                    f"job {job_id} lost its output at {before} (data_lost: {why}): submit it again, and see "
-                    "that Redis evicts no keys",
-                    code="data_lost",
-                    job_id=job_id,
-                ) from None
-
-    def _read_one(
-        self, watch: Watch, job_id: str, cursor: int | None, *, holes: bool = False
-    ) -> Generator[Pause, None, Snapshot]:
-        watch.take_news()
-        read = functools.partial(
-            self._store.read, [job_id], None if cursor is None else [cursor], holes=holes
-        )
-        (snapshot,) = yield from self._outlast(watch, read)
-        return visible(snapshot, job_id, self._owner)
-
-    def _outlast(
-        self, watch: Watch, read: Callable[..., list[Snapshot | None]]
-    ) -> Generator[Pause, None, list[Snapshot | None]]:
-        """Reads through an outage of a Redis that has answered before, for as long as the caller waits."""
-        if not self._store.redis.ever_reached:
-            return read()
-        while self._time_left() > _OUTAGE_SECONDS:
-            try:
-                return read(patience=0)
-            except Outage:
-                watch.take_news()
-            yield Pause(watch, _OUTAGE_SECONDS)
-        return read(patience=0)
-
-    def _pause(self, watch: Watch, snapshot: Snapshot) -> Pause:
-        if (left := self._time_left()) <= 0:
-            raise self._timed_out(snapshot)
-        return Pause(watch, min(left, until_reread(snapshot)))
-
-    def _time_left(self) -> float:
-        return self._give_up_at - time.monotonic()
-
-    def _timed_out(self, snapshot: Snapshot) -> WaitTimeout:
-        status = to_status(snapshot)
-        why = f" ({status.detail})" if status.detail else ""
+    def _timeout_error(self, snapshot: Snapshot) -> WaitTimeout:
+        record, why = snapshot.record, f" ({snapshot.detail})" if snapshot.detail else ""
         return WaitTimeout(
-            f"job {status.id} is still {status.state} after a wait of {self._timeout:g} s, with "
-            f"{status.rows_done:,} of {status.rows_total:,} rows done{why}; it goes on",
-            job_id=status.id,
+            f"job {record.id} is still {record.state} after a wait of {self._timeout:g} s, with "
+            f"{record.rows_done:,} of {record.rows:,} rows done{why}; it goes on",
+            job_id=record.id,
         )
 
 
-def visible(snapshot: Snapshot | None, job_id: str, owner: str | None) -> Snapshot:
-    """The snapshot, if the job exists for this caller and in a format that we know."""
-    if snapshot is None or (owner is not None and snapshot.record.get("owner") != owner):
-        raise not_found(job_id)
-    check_format(snapshot.record)
-    return snapshot
-
-
-def has_more(snapshot: Snapshot) -> bool:
-    """Whether more is committed past the snapshot's items, which one reply had no room for."""
-    if not snapshot.items:
-        return False
-    record, cursor = snapshot.record, snapshot.items[-1][1]
-    return bool(cursor < (record["responses"] if "responses" in record else record["done"][-1][1]))
-
-
-def read_to_end(snapshot: Snapshot) -> bool:
-    return snapshot.ended and not has_more(snapshot)
-
-
-def until_reread(snapshot: Snapshot) -> float:
-    """News can be missed, and with no worker up it takes a read to end a job at its deadline."""
-    return min(REREAD_SECONDS, float(snapshot.record["deadline_at"] - snapshot.now_ms) / 1000 + 0.001)
-
-
-def _cursor(after: object) -> int:
+def _parse_cursor(after: object) -> int:
     if after is None:
         return 0
     if not (isinstance(after, str) and after.isascii() and after.isdecimal() and len(after) < 14):

@@ -1,72 +1,63 @@
-"""Everything that the sync and async clients do, but for how they wait."""
+"""Every operation on jobs. The clients, the gateway, the CLI and Flower are thin layers over it."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tritonq.client.collecting import ResultReader
-from tritonq.client.reader import visible
+from tritonq.client.reader import ResultReader
 from tritonq.client.steps import Steps
 from tritonq.client.submit import Submission
 from tritonq.core.errors import InvalidInput, StoreUnavailable, TritonqError
-from tritonq.core.options import text, timeout_seconds, whole_number
+from tritonq.core.options import drop_none, text, timeout_seconds, whole_number
 from tritonq.core.per_process import PerProcess
+from tritonq.core.record import Snapshot
 from tritonq.core.results import Result
 from tritonq.core.settings import ClientSettings
-from tritonq.core.status import JobState, JobStatus, to_status
+from tritonq.core.status import JobState, JobStatus, ModelInfo
 from tritonq.store import catalog
 from tritonq.store.connection import Connection
 from tritonq.store.events import Events
-from tritonq.store.jobs import JobStore, Snapshot, not_found
-from tritonq.store.scripts import drop_none
+from tritonq.store.jobs import JobStore
+from tritonq.store.payloads import PayloadStore, RedisPayloads
+from tritonq.store.snapshots import Snapshots, not_found
 
 J = TypeVar("J")
-_INFER_RESULT_TTL = 60
-
-
-@dataclass(frozen=True, kw_only=True)
-class ModelInfo:
-    """A model as the workers last saw it. `config` and `metadata` are in Triton's own JSON form."""
-
-    name: str
-    ready: bool
-    versions: list[str]
-    config: dict[str, Any]
-    metadata: dict[str, Any]
+INFER_RESULT_TTL = 60
 
 
 class JobService:
     def __init__(self, redis_url: str | None, arguments: Mapping[str, Any]) -> None:
         self.settings = ClientSettings.load(**drop_none(redis_url=redis_url), **arguments)
         self.redis = redis = Connection(self.settings)
-        self.store = JobStore(redis, self.settings)
+        self._payloads: PayloadStore = RedisPayloads(redis)
+        self._jobs = JobStore(redis, self.settings)
+        self._snapshots = Snapshots(redis, self._payloads)
         self._events = PerProcess(lambda: Events(redis))
-        self._owner: str | None = None
+        self._tenant: str | None = None
 
-    def for_tenant(self, owner: str) -> JobService:
-        """A view on the same connections that sees only the jobs, and the idempotency keys, of `owner`."""
-        view = copy.copy(self)
-        view._owner = owner
-        return view
+    def for_tenant(self, tenant: str) -> JobService:
+        """Returns a service on the same connections, limited to this tenant's jobs and idempotency keys."""
+        service = copy.copy(self)
+        service._tenant, service._snapshots = tenant, Snapshots(self.redis, self._payloads, tenant)
+        return service
 
     def submit(self, model: str, inputs: object, options: Mapping[str, Any]) -> str:
-        submission = Submission(self.settings, model, options, self._owner)
-        self._events.get().expect(submission.add(inputs))
-        (job_id,) = submission.store(self.store)
+        submission = Submission(self.settings, model, options, self._tenant)
+        submission.add(inputs, options.get("idempotency_key"), options.get("metadata"))
+        (job_id,) = submission.store(self._jobs, self._payloads)
         return job_id
 
     def submit_many(
         self, model: str, list_of_inputs: object, options: Mapping[str, Any], handle: Callable[[str], J]
     ) -> list[J]:
-        submission = Submission(self.settings, model, options, self._owner)
+        submission = Submission(self.settings, model, options, self._tenant)
         submission.add_many(list_of_inputs)
         accepted: list[J] = []
         try:
-            accepted.extend(map(handle, submission.store(self.store)))
+            accepted.extend(map(handle, submission.store(self._jobs, self._payloads)))
         except TritonqError as error:
             error.accepted = accepted
             raise
@@ -75,62 +66,66 @@ class JobService:
     def infer(self, model: str, inputs: object, timeout: object, options: Mapping[str, Any]) -> Steps[Result]:
         if timeout is not None and options.get("deadline") is not None:
             raise InvalidInput("infer's timeout is the job's deadline: pass only one of the two")
-        defaults = {"result_ttl": _INFER_RESULT_TTL, "deadline": timeout}
+        defaults = {"result_ttl": INFER_RESULT_TTL, "deadline": timeout}
         job_id = self.submit(model, inputs, defaults | drop_none(**options))
-        wanted = True
+        step = None
         try:
-            # The job's deadline ends the wait. The margin only bounds it while Redis is away.
-            margin = None if timeout is None else timeout_seconds(timeout) + self.settings.redis_patience
-            for step in self.reader(margin).result(job_id):
-                wanted = not isinstance(step, Result)
+            # The job's deadline ends the wait. The reader's own timeout matters only while Redis is down.
+            longest = None if timeout is None else timeout_seconds(timeout) + self.settings.redis_patience
+            for step in self.reader(longest).result(job_id):
                 yield step
         finally:
-            if wanted:
-                with contextlib.suppress(StoreUnavailable):
-                    self.store.cancel(job_id)
+            if not isinstance(step, Result):
+                self.abandon(job_id)
 
     def reader(self, timeout: object) -> ResultReader:
-        return ResultReader(self.store, self._events.get(), self._owner, timeout)
+        return ResultReader(self._snapshots, self._events.get(), timeout)
 
     def snapshot(self, job_id: str) -> Snapshot:
-        return visible(self.store.read([job_id])[0], job_id, self._owner)
+        return self._snapshots.get(job_id)
 
     def status(self, job_id: str) -> JobStatus:
-        return to_status(self.snapshot(job_id))
+        return self.snapshot(job_id).status()
 
     def jobs(self, state: str | None, model: str | None, limit: int, after: str | None) -> list[JobStatus]:
         states = [str(each) for each in JobState]
         if state is not None and state not in states:
             raise InvalidInput(f"state must be one of {', '.join(states)}, not {state!r:.80}")
-        found = self.store.newest(
+        found = self._snapshots.newest(
             states=states if state is None else [state],
             model=None if model is None else text("model", model),
-            owner=self._owner,
             before=None if after is None else text("after (the id of the last job listed)", after),
             limit=whole_number("limit", limit),
         )
-        return [to_status(snapshot) for snapshot in found]
+        return [snapshot.status() for snapshot in found]
 
     def cancel(self, job_id: str) -> JobStatus:
-        self.snapshot(job_id)
-        self.store.cancel(job_id)
+        self._jobs.cancel(self.snapshot(job_id).record.id)
         return self.status(job_id)
 
+    def abandon(self, job_id: str) -> None:
+        """Cancels a job that this caller submitted and no longer waits for, if Redis can be reached."""
+        with contextlib.suppress(StoreUnavailable):
+            self._jobs.cancel(job_id)
+
     def retry(self, job_id: str) -> JobStatus:
-        self.store.retry(self.snapshot(job_id).record)
+        self._jobs.retry(self.snapshot(job_id).record)
         return self.status(job_id)
 
     def delete(self, job_id: str) -> None:
-        self.snapshot(job_id)
-        self.store.delete(job_id)
+        self._jobs.delete(self.snapshot(job_id).record.id)
 
     def models(self) -> list[ModelInfo]:
-        return [
-            ModelInfo(
-                name=name, **{field: about[field] for field in ("ready", "versions", "config", "metadata")}
-            )
-            for name, about in sorted(catalog.models(self.redis).items())
-        ]
+        return catalog.models(self.redis)
+
+    def why_not_ready(self) -> str | None:
+        """Returns why no job could run now, or None. Raises at once if Redis is down."""
+        self.redis.now_ms(patience=0)
+        if not catalog.workers(self.redis):
+            return "no worker is running: start one with `tritonq worker`"
+        if not any(replica.up for replica in catalog.replicas(self.redis).values()):
+            return "the workers reach no Triton: run `tritonq doctor`"
+        return None
 
     def close(self) -> None:
         if events := self._events.take():
@@ -139,7 +134,7 @@ class JobService:
 
 
 def checked_id(job: object) -> str:
-    """The id of a job, given as itself or as its id."""
+    """Returns the id of a job that is given as a handle, a status or an id."""
     job_id = getattr(job, "id", job)
     if not isinstance(job_id, str):
         raise InvalidInput(f"a job's id is a str, not a {type(job_id).__name__}")

@@ -16,7 +16,7 @@ class SpillBuffer:
 
     def __init__(self, folder: Path | None = None) -> None:
         self.size = 0
-        self._file = tempfile.SpooledTemporaryFile(MIB, dir=folder and str(folder))  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(MIB, dir=str(folder) if folder else None)  # noqa: SIM115
         self.close = weakref.finalize(self, self._file.close)
 
     def write(self, data: bytes | bytearray | memoryview) -> None:

@@ -64,7 +64,7 @@ class ReplicaStats:
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """The figures of one namespace at the time `at`. `window` is how many seconds the rates cover."""
+    """The metrics of one namespace at the time `at`. `window` is how many seconds the rates cover."""
 
     at: datetime
     window: float
@@ -77,42 +77,42 @@ def read_stats(redis: Connection) -> Stats:
     return stats_at(redis, metrics.snapshot(redis))
 
 
-def stats_at(redis: Connection, standing: QueueSnapshot) -> Stats:
-    first = (standing.now - _WINDOW_MS) // standing.slot_ms
-    window = (standing.now - first * standing.slot_ms) / 1000
+def stats_at(redis: Connection, snapshot: QueueSnapshot) -> Stats:
+    first = (snapshot.now - _WINDOW_MS) // snapshot.slot_ms
+    window = (snapshot.now - first * snapshot.slot_ms) / 1000
     # The totals are read last, so that they are never less than the window's counts.
-    slots = metrics.slots(redis, standing.models, range(first, standing.slot + 1))
+    slots = metrics.slots(redis, snapshot.models, range(first, snapshot.slot + 1))
     models = {}
-    for label, total in metrics.totals(redis, standing.models).items():
-        backlog = standing.models[label]
+    for label, total in metrics.totals(redis, snapshot.models).items():
+        backlog = snapshot.models[label]
         if label or total or backlog.jobs:
             recent: Counters = sum(slots[label].values(), Counter())
-            models[label or UNKNOWN] = _model_stats(standing.now, window, backlog, recent, total)
+            models[label or UNKNOWN] = _model_stats(snapshot.now, window, backlog, recent, total)
     return Stats(
-        at=datetime.fromtimestamp(standing.now / 1000, UTC),
+        at=datetime.fromtimestamp(snapshot.now / 1000, UTC),
         window=window,
-        workers=standing.workers,
+        workers=snapshot.workers,
         models=models,
-        replicas=read_replicas(redis, standing.now),
+        replicas=read_replicas(redis, snapshot.now),
     )
 
 
 def read_replicas(redis: Connection, now: int) -> dict[str, ReplicaStats]:
     """Only workers look at Triton, so with none up nothing is known of it."""
     return {
-        address: ReplicaStats(up=seen["up"], problem=seen["problem"], models=seen["models"])
-        for address, seen in sorted(catalog.replicas(redis).items())
-        if now - seen["seen_at"] < _REPLICA_SILENCE_MS
+        address: ReplicaStats(up=seen.up, problem=seen.problem, models=seen.models)
+        for address, seen in catalog.replicas(redis).items()
+        if now - seen.seen_at < _REPLICA_SILENCE_MS
     }
 
 
 def stats_json(stats: Stats) -> dict[str, Any]:
-    """The one JSON form of the figures."""
+    """Returns the JSON form that the CLI and Flower share."""
     return asdict(stats) | {"at": stats.at.isoformat(timespec="milliseconds")}
 
 
 def percentile(histogram: Mapping[int, int], share: float) -> float | None:
-    """An estimate, which takes the durations in a bucket to be evenly spread."""
+    """Estimates a percentile, assuming that the durations in a bucket are evenly spread."""
     rank = share * sum(histogram.values())
     for bucket, count in histogram.items():
         if rank <= count:
@@ -142,5 +142,5 @@ def _model_stats(now: int, window: float, backlog: Backlog, recent: Counters, to
     )
 
 
-def _counts(tally: Counters) -> Counts:
-    return Counts(**{field.name: tally[field.name] for field in fields(Counts)})
+def _counts(counters: Counters) -> Counts:
+    return Counts(**{field.name: counters[field.name] for field in fields(Counts)})

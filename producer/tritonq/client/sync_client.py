@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Self, Unpack, overload
 
-from tritonq.client.service import JobService, ModelInfo, checked_id, checked_ids
+from tritonq.client.service import JobService, checked_id, checked_ids
 from tritonq.client.stats import Stats, read_stats
 from tritonq.client.steps import iterate, run
 from tritonq.core.errors import TritonqError
 from tritonq.core.options import JobOptions
 from tritonq.core.results import Part, Result
-from tritonq.core.status import JobStatus
+from tritonq.core.status import JobStatus, ModelInfo
 
 
 class Job:
     """A handle on a job. It holds only the id, so any process can make one with `Client.job`."""
 
-    def __init__(self, core: JobService, job_id: str) -> None:
-        self._service = core
+    def __init__(self, service: JobService, job_id: str) -> None:
+        self._service = service
         self.id = job_id
 
     def __repr__(self) -> str:
@@ -28,15 +28,15 @@ class Job:
         return self._service.status(self.id)
 
     def wait(self, timeout: float | None = None) -> JobStatus:
-        """The final status, whichever it is. Raises `WaitTimeout` if the job outlasts `timeout`."""
+        """Returns the final status, whichever it is. Raises `WaitTimeout` if the job outlasts `timeout`."""
         return run(self._service.reader(timeout).wait(self.id))
 
     def result(self, timeout: float | None = None, partial: bool = False) -> Result:
-        """The outputs, or the job's error. `partial` gives what is done when the job or the wait ends."""
+        """Returns the outputs, or raises the job's error. `partial` returns the rows done by the end."""
         return run(self._service.reader(timeout).result(self.id, partial=partial))
 
     def stream(self, after: str | None = None, timeout: float | None = None) -> Iterator[Part]:
-        """The output while the job runs, from the start or from after a part's `cursor`."""
+        """Yields the output while the job runs, from the start or after a part's `cursor`."""
         return iterate(self._service.reader(timeout).stream(self.id, after))
 
     def cancel(self) -> JobStatus:
@@ -68,13 +68,13 @@ class Client:
         self.close()
 
     def submit(self, model: str, inputs: Any, **options: Unpack[JobOptions]) -> Job:
-        """Stores a job. `inputs` maps names to arrays or lists; a bare one serves a one-input model."""
+        """Stores a job. `inputs` maps names to arrays or lists; a model's only input needs no name."""
         return self.job(self._service.submit(model, inputs, options))
 
     def submit_many(
         self, model: str, list_of_inputs: Sequence[Any], **options: Unpack[JobOptions]
     ) -> list[Job]:
-        """Stores a job for each item, in few round trips. An error part-way has the `accepted` jobs."""
+        """Stores a job for each item, in few round trips. An error lists the `accepted` jobs."""
         return self._service.submit_many(model, list_of_inputs, options, self.job)
 
     def infer(
@@ -99,25 +99,25 @@ class Client:
     def results(
         self, jobs: Iterable[Job | str], timeout: float | None = None, return_exceptions: bool = False
     ) -> list[Any]:
-        """The results in order, in few round trips. `return_exceptions` puts a job's error in its place."""
+        """Returns the results in order. `return_exceptions` puts a job's error in place of its result."""
         return run(self._service.reader(timeout).results(checked_ids(jobs), keep_errors=return_exceptions))
 
     def job(self, id: str) -> Job:
-        """A handle on the job with this id. It does no I/O."""
+        """Returns a handle on the job with this id. It does no I/O."""
         return Job(self._service, checked_id(id))
 
     def jobs(
         self, state: str | None = None, model: str | None = None, limit: int = 100, after: str | None = None
     ) -> list[JobStatus]:
-        """Statuses, newest first. For the next page, pass the last one's id as `after`."""
+        """Returns statuses, newest first. For the next page, pass the last one's id as `after`."""
         return self._service.jobs(state, model, limit, after)
 
     def models(self) -> list[ModelInfo]:
-        """The models that the workers have seen."""
+        """Returns the models that the workers have seen."""
         return self._service.models()
 
     def stats(self) -> Stats:
-        """Throughput, backlog and waiting times, for each model."""
+        """Returns throughput, backlog and waiting times for each model."""
         return read_stats(self._service.redis)
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tritonq.core.codec import BLOCK_BYTES, SORTABLE_ROWS, Block, Label
+from tritonq.core.codec import BLOCK_BYTES, SORTABLE_ROWS, Block, SequenceId
 from tritonq.core.errors import InvalidInput
 from tritonq.core.settings import MIB, ClientSettings
 from tritonq.core.tensors import Array, Column, row_sizes
@@ -23,24 +23,27 @@ class Upload:
     """A job's input, checked against the limits and laid out in blocks that are encoded one at a time."""
 
     def __init__(
-        self, columns: dict[str, Column], settings: ClientSettings, labels: Sequence[Label] | None = None
+        self,
+        columns: dict[str, Column],
+        settings: ClientSettings,
+        sequence_ids: Sequence[SequenceId] | None = None,
     ) -> None:
         self._columns = columns
         self.rows = max(map(len, columns.values()))
         uneven = min(map(len, columns.values())) < self.rows
         self.lengths = {name: len(column) for name, column in columns.items()} if uneven else None
-        """Each input's rows, if they differ. Only a model that takes its input whole accepts that."""
+        """Each input's row count, if they differ. Only a model that takes its input whole accepts that."""
         if self.rows == 0:
             raise InvalidInput("the job has zero rows: a model needs at least one")
         _check("rows", self.rows, settings.max_job_rows, "max_job_rows")
         _check("inputs", len(columns), settings.max_tensors, "max_tensors")
 
         self._order: Array | None = None
-        self._sequences: list[tuple[Label, int, int]] = []
-        if labels is not None:
-            self._gather_sequences(labels)
+        self._sequences: list[tuple[SequenceId, int, int]] = []
+        if sequence_ids is not None:
+            self._gather_sequences(sequence_ids)
         dense = [c.nbytes for c in columns.values() if isinstance(c, np.ndarray) and not c.dtype.hasobject]
-        if len(dense) == len(columns) and not self.lengths and labels is None:
+        if len(dense) == len(columns) and not self.lengths and sequence_ids is None:
             self.bytes = sum(dense)
             _check("bytes", self.bytes, settings.max_job_bytes, "max_job_bytes")
             self.starts = self._even_starts(self.bytes // self.rows)
@@ -57,11 +60,11 @@ class Upload:
         return stops[:: -(len(stops) // _MOST_CUTS + 1)][::-1]
 
     def only_block(self) -> bytes:
-        """For an input of one block, with no sequences."""
+        """Encodes an input that is one block and has no sequences."""
         return b"".join(Block(self._columns).buffers())
 
     def blocks(self) -> Iterator[list[Any]]:
-        """Each as the buffers that make it."""
+        """Encodes the blocks, each as a list of buffers."""
         for start, stop in pairwise(self.starts):
             rows = None if self._order is None else self._order[start:stop]
             tensors = {name: _take(column, start, stop, rows) for name, column in self._columns.items()}
@@ -70,17 +73,21 @@ class Upload:
             )
             yield Block(tensors, rows, self._sequences[first:last]).buffers()
 
-    def _gather_sequences(self, labels: Sequence[Label]) -> None:
+    def _gather_sequences(self, sequence_ids: Sequence[SequenceId]) -> None:
         """Puts each sequence's steps next to each other, so that it is one span of positions."""
-        if self.lengths or len(labels) != self.rows:
+        if self.lengths or len(sequence_ids) != self.rows:
             rows = ", ".join(f"{len(column):,}" for column in self._columns.values())
-            raise InvalidInput(f"sequence_ids needs one label a row, but has {len(labels):,} for {rows} rows")
-        numbers: dict[Label, int] = {}
-        sequence_of = np.array([numbers.setdefault(label, len(numbers)) for label in labels])
+            raise InvalidInput(
+                f"sequence_ids needs one label a row, but has {len(sequence_ids):,} for {rows} rows"
+            )
+        numbers: dict[SequenceId, int] = {}
+        sequence_of = np.array(
+            [numbers.setdefault(sequence_id, len(numbers)) for sequence_id in sequence_ids]
+        )
         if (np.diff(sequence_of) < 0).any():
             self._order = np.argsort(sequence_of, kind="stable")
         spans = pairwise(accumulate(np.bincount(sequence_of).tolist(), initial=0))
-        self._sequences = [(label, *span) for label, span in zip(numbers, spans, strict=True)]
+        self._sequences = [(sequence_id, *span) for sequence_id, span in zip(numbers, spans, strict=True)]
 
     def _sizes(self) -> Array:
         sizes = np.zeros(self.rows, np.int64)

@@ -1,31 +1,31 @@
 """The stored forms of tensors: input blocks and output pieces. `docs/stored-format.md` describes them.
 
-A position is a row's place in the order in which a job runs. Where that differs from the order
-in which it was given, `rows` holds the row number of each position.
+A position is a row's place in the order in which its job runs. Where that differs from the order in
+which the rows were given, `rows` holds the row number of each position.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import msgpack
+import msgpack_numpy
 import numpy as np
 
-from tritonq.core.layout import Form, KnownLayouts, Layout, byte_count
-from tritonq.core.tensors import Array, Column, is_plain, pack, unpack
+from tritonq.core.tensors import BFLOAT16, PLAIN_TYPES, Array, Column, bytes_array
 
-T = TypeVar("T")
-Label = int | str
+SequenceId = int | str
 BLOCK_BYTES = (1 << 20) - 8192
-"""Just under 1 MiB with the framing, since jemalloc rounds anything more up to 1.25 MiB."""
+"""Just under 1 MiB with the framing, since Redis's allocator rounds anything more up to 1.25 MiB."""
 SORTABLE_ROWS = 1024
 """The most rows in a block of text or of mixed shapes, and so the furthest that sorting moves a row."""
-BARE = ""
-"""The name of an input that was given without one."""
-_known = KnownLayouts()
+UNNAMED = ""
+"""The name of an input that was given as a bare array."""
+_MOST_LAYOUTS = 256
 
 
 class Unreadable(Exception):
@@ -34,53 +34,76 @@ class Unreadable(Exception):
 
 @dataclass(slots=True)
 class Block:
+    """The inputs for a span of positions."""
+
     tensors: dict[str, Column]
     rows: Array | None = None
-    sequences: Sequence[tuple[Label, int, int]] = ()
-    """The label and the span of each sequence that starts in this block."""
+    sequences: Sequence[tuple[SequenceId, int, int]] = ()
+    """The id and the span of each sequence that starts in this block."""
 
     def buffers(self) -> list[Any]:
-        """The stored form, in parts that may be views of the tensors."""
+        """Returns the stored form in parts, some of which may be views of the tensors."""
         return _encode([self.tensors], self.rows, {"sequences": self.sequences} if self.sequences else {})
-
-    def layout(self) -> Layout | None:
-        """That of its stored form, if it holds plain numbers and nothing else."""
-        return None if self.sequences or self.rows is not None else _layout_of([self.tensors])
 
     @classmethod
     def decode(cls, data: bytes) -> Block:
-        return _decode(cls, data)
+        return cls(**_decode(data, cls))
+
+
+class ResponseInfo(NamedTuple):
+    """Marks a piece as one response of a decoupled model, to the request for rows `start` to `stop`."""
+
+    start: int
+    stop: int
+    final: bool
+    parameters: dict[str, Any]
 
 
 @dataclass(slots=True)
 class Piece:
-    """The outputs for a span of positions, or the errors, with zero-row tensors to show their form."""
+    """The outputs for a span of positions. With `errors`, the tensors have types but zero rows."""
 
     tensors: Mapping[str, Array]
     rows: Array | None = None
     errors: Sequence[tuple[int, str]] = ()
     whole: bool = False
     """The model took the input whole, so axis 0 of the outputs need not be rows."""
-    response: Mapping[str, Any] = field(default_factory=dict)
-    """For a decoupled model: `start`, `stop`, `final` and Triton's `parameters`."""
+    response: ResponseInfo | None = None
 
     def encode(self) -> bytes:
-        extras = {"errors": self.errors, "whole": self.whole, "response": self.response}
+        response = self.response and self.response._asdict()
+        extras = {"errors": self.errors, "whole": self.whole, "response": response}
         fields = {name: value for name, value in extras.items() if value}
         return b"".join(_encode([self.tensors], self.rows, fields))
 
     @classmethod
     def decode(cls, data: bytes) -> Piece:
-        return _decode(cls, data)
+        return cls(**_decode(data, cls))
+
+
+class OutputItem(NamedTuple):
+    """A piece between two cursors. Cursors count positions, or for a decoupled model responses."""
+
+    start: int
+    stop: int
+    piece: Piece
+    attempt: int = 1
+
+    def from_position(self, start: int) -> OutputItem:
+        """Returns the item without the rows before `start`."""
+        piece, skip = self.piece, max(0, start - self.start)
+        tensors = {name: array[skip:] for name, array in piece.tensors.items()}
+        rows = None if piece.rows is None else piece.rows[skip:]
+        return OutputItem(start, self.stop, Piece(tensors, rows, piece.errors[skip:]))
 
 
 def encode_joined(parts: Sequence[Mapping[str, Array]], rows: Array | None) -> bytes:
-    """The piece whose outputs are these, joined along axis 0."""
+    """Encodes a piece whose outputs are these parts, joined along axis 0."""
     return b"".join(_encode(parts, rows, {}))
 
 
 def encode_index(starts: Sequence[int]) -> bytes:
-    """The first position of each block, and then the number of rows."""
+    """Encodes a job's block index: the first position of each block, and then the number of rows."""
     return np.array(starts, "<u4").tobytes()
 
 
@@ -93,7 +116,7 @@ def _encode(parts: Sequence[Mapping[str, Any]], rows: Array | None, fields: dict
     if rows is None and not fields and (layout := _layout_of(parts)):
         return layout.write(parts)
     fields["tensors"] = {
-        name: pack(np.concatenate([part[name] for part in parts]) if len(parts) > 1 else column)
+        name: _pack(np.concatenate([part[name] for part in parts]) if len(parts) > 1 else column)
         for name, column in parts[0].items()
     }
     if rows is not None:
@@ -101,47 +124,109 @@ def _encode(parts: Sequence[Mapping[str, Any]], rows: Array | None, fields: dict
     return [msgpack.Packer(buf_size=4096).pack(fields)]
 
 
-def _decode(kind: Callable[..., T], data: bytes) -> T:
-    if tensors := _known.read(data):
-        return kind(tensors)
+def _decode(data: bytes, kind: type[Block | Piece]) -> dict[str, Any]:
+    if (layout := _layouts_by_size.get(len(data))) and (tensors := layout.read(data)):
+        return {"tensors": tensors}
     try:
-        fields = msgpack.unpackb(data)
-        fields["tensors"] = {name: unpack(packed) for name, packed in fields["tensors"].items()}
+        fields: dict[str, Any] = msgpack.unpackb(data)
+        fields["tensors"] = {name: _unpack(packed) for name, packed in fields["tensors"].items()}
         if "rows" in fields:
             fields["rows"] = np.frombuffer(fields["rows"], "<u4")
-        elif len(fields) == 1 and (layout := _layout_of([fields["tensors"]])):
-            _known.add(layout)
-        return kind(**fields)
+        if "response" in fields:
+            fields["response"] = ResponseInfo(**fields["response"])
+        kind(**fields)  # Refuses unknown fields.
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise Unreadable(str(error)) from None
+    if len(fields) == 1 and (layout := _layout_of([fields["tensors"]])):
+        if len(_layouts_by_size) >= _MOST_LAYOUTS:
+            _layouts_by_size.clear()
+        _layouts_by_size[layout.size] = layout
+    return fields
 
 
-def _layout_of(parts: Sequence[Mapping[str, Any]]) -> Layout | None:
-    forms: list[Form] = []
+def _pack(column: Column) -> list[Any]:
+    """Only plain numbers go through msgpack-numpy, since it would pickle anything else."""
+    if isinstance(column, list):
+        return ["rows", [_pack(row) for row in column]]
+    if column.dtype.hasobject:
+        return ["bytes", column.ravel().tolist(), column.shape]
+    if column.dtype == BFLOAT16:
+        return ["bf16", _pack(column.view(np.uint16))[1]]
+    return ["array", msgpack_numpy.encode(np.asarray(column, column.dtype.newbyteorder("<"), order="C"))]
+
+
+def _unpack(packed: list[Any]) -> Any:
+    match packed:
+        case ["array", {b"nd": True, b"kind": b"", b"type": str(dtype)} as array] if dtype in PLAIN_TYPES:
+            return msgpack_numpy.decode(array)
+        case ["bf16", array]:
+            return _unpack(["array", array]).view(BFLOAT16)
+        case ["bytes", list(values), shape] if all(type(value) is bytes for value in values):
+            return bytes_array(values, tuple(shape))
+        case ["rows", list(rows)]:
+            return [_unpack(row) for row in rows]
+    raise ValueError("not a tensor in a form that tritonq writes")
+
+
+_Form = tuple[str, np.dtype[Any], tuple[int, ...]]
+
+
+class _Layout:
+    """Writes and reads the same bytes as msgpack, for numeric tensors of fixed names, types and shapes.
+
+    Most blocks and pieces differ from the one before only in their numbers. So the bytes between the
+    numbers (the frames) are made once, and the numbers are written and read as views, with no copy.
+    """
+
+    def __init__(self, forms: Sequence[_Form]) -> None:
+        self.size = 0
+        self._places: list[tuple[bytes, int, _Form]] = []
+        packer = msgpack.Packer(buf_size=256)
+        frame = packer.pack_map_header(1) + packer.pack("tensors") + packer.pack_map_header(len(forms))
+        for name, dtype, shape in forms:
+            kind, empty = _pack(np.empty(0, dtype))
+            size = dtype.itemsize * math.prod(shape)
+            frame += packer.pack(name) + packer.pack([kind, empty | {b"shape": shape}])
+            frame = frame.removesuffix(_bin_header(0)) + _bin_header(size)
+            self._places.append((frame, self.size, (name, dtype, shape)))
+            self.size, frame = self.size + len(frame) + size, b""
+
+    def write(self, parts: Sequence[Mapping[str, Any]]) -> list[Any]:
+        buffers: list[Any] = []
+        for frame, _, (name, _, _) in self._places:
+            buffers += [frame, *[np.ascontiguousarray(part[name]) for part in parts]]
+        return buffers
+
+    def read(self, data: bytes) -> dict[str, Array] | None:
+        """Returns None if the data has this layout's size, but other frames."""
+        tensors: dict[str, Array] = {}
+        for frame, at, (name, dtype, shape) in self._places:
+            if not data.startswith(frame, at):
+                return None
+            tensors[name] = np.ndarray(shape, dtype, data, at + len(frame))
+        return tensors
+
+
+_layouts_by_size: dict[int, _Layout] = {}
+
+
+def _layout_of(parts: Sequence[Mapping[str, Any]]) -> _Layout | None:
+    """Returns the byte layout of the joined parts, or None if they hold text, BF16 or ragged rows."""
+    forms: list[_Form] = []
     for name, first in parts[0].items():
         if isinstance(first, list):
             return None
         joined = len(parts) > 1 and (sum(len(part[name]) for part in parts), *first.shape[1:])
         forms.append((name, first.dtype, joined or first.shape))
-    return _layout(*forms)
+    return _cached_layout(*forms)
 
 
-@lru_cache(maxsize=256)
-def _layout(*forms: Form) -> Layout | None:
-    """What msgpack writes around these tensors' numbers, if they are all plain ones."""
-    if not (forms and all(is_plain(dtype) for _, dtype, _ in forms)):
-        return None
-    packer, frames = msgpack.Packer(buf_size=256), []
-    for form in forms:
-        name, dtype, shape = form
-        kind, described = pack(np.empty(0, dtype))
-        without_numbers = packer.pack(name) + packer.pack([kind, described | {b"shape": shape}])
-        frames.append(without_numbers.removesuffix(_bin_head(0)) + _bin_head(byte_count(form)))
-    opening = packer.pack_map_header(1) + packer.pack("tensors") + packer.pack_map_header(len(forms))
-    return Layout(forms, [opening + frames[0], *frames[1:]])
+@lru_cache(maxsize=_MOST_LAYOUTS)
+def _cached_layout(*forms: _Form) -> _Layout | None:
+    return _Layout(forms) if forms and all(dtype.str in PLAIN_TYPES for _, dtype, _ in forms) else None
 
 
-def _bin_head(size: int) -> bytes:
-    """How msgpack begins that many bytes."""
+def _bin_header(size: int) -> bytes:
+    """Returns what msgpack writes before `size` bytes of binary data."""
     marker, width = (b"\xc4", 1) if size < 1 << 8 else (b"\xc5", 2) if size < 1 << 16 else (b"\xc6", 4)
     return marker + size.to_bytes(width)

@@ -7,18 +7,19 @@ from typing import Any
 
 
 class TritonqError(Exception):
-    """The root of the tree.
+    """The base class of them all.
 
-    `job_id` names the job that the error is about, if any. `accepted` holds the jobs that a
-    `submit_many` had stored before it stopped.
+    `job_id` and `row` name the job and the input row that the error is about, if any. `accepted` holds
+    the jobs that a `submit_many` had stored before it stopped.
     """
 
     job_id: str | None = None
+    row: int | None = None
     accepted: Sequence[Any] = ()
 
-    def __init__(self, message: str, *, job_id: str | None = None) -> None:
+    def __init__(self, message: str, *, job_id: str | None = None, row: int | None = None) -> None:
         super().__init__(message)
-        self.job_id = job_id
+        self.job_id, self.row = job_id, row
 
 
 class InvalidSettings(TritonqError, ValueError):
@@ -36,8 +37,10 @@ class JobNotFound(TritonqError, LookupError):
 class JobFailed(TritonqError):
     """The job ended as `failed`. `code` says why."""
 
-    def __init__(self, message: str, *, code: str = "model_error", job_id: str | None = None) -> None:
-        super().__init__(message, job_id=job_id)
+    def __init__(
+        self, message: str, *, code: str = "model_error", job_id: str | None = None, row: int | None = None
+    ) -> None:
+        super().__init__(message, job_id=job_id, row=row)
         self.code = code
 
 
@@ -67,6 +70,10 @@ class IdempotencyConflict(TritonqError):
 
 class StoreUnavailable(TritonqError):
     """Redis cannot be reached, or refuses us."""
+
+
+class ScriptError(TritonqError):
+    """One of tritonq's Lua scripts raised an error, which is a bug."""
 
 
 class UnsupportedFormat(TritonqError):

@@ -6,7 +6,6 @@ import contextlib
 import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache
 from numbers import Integral, Real
@@ -14,12 +13,13 @@ from typing import Any, Literal, TypedDict
 from urllib.parse import urlsplit
 
 import numpy as np
+from msgspec import Struct, field
 
-from tritonq.core.codec import Label
+from tritonq.core.codec import SequenceId
 from tritonq.core.errors import InvalidInput
 from tritonq.core.text import did_you_mean
-from tritonq.store.scripts import drop_none, to_json
 
+to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 DAY = 86400
 _LONGEST = 3650 * DAY
 _LARGEST_OPTION = 64 * 1024
@@ -46,9 +46,8 @@ class JobOptions(TypedDict, total=False):
     metadata: Mapping[str, Any] | Sequence[Mapping[str, Any] | None] | None
 
 
-@dataclass(frozen=True)
-class Request:
-    """The options that decide the result. Jobs share a task only if theirs are equal."""
+class InferenceOptions(Struct, frozen=True):
+    """The options that decide the result, stored as a job's `request`. Jobs in one task have the same."""
 
     version: str | None = None
     outputs: Sequence[str] = ()
@@ -58,43 +57,59 @@ class Request:
     keep_sequence_ids: bool = False
 
     def encode(self) -> str:
-        return to_json({name: value for name, value in vars(self).items() if value})
+        return to_json({name: value for name in self.__struct_fields__ if (value := getattr(self, name))})
 
     @classmethod
-    def decode(cls, text: str) -> Request:
+    def decode(cls, text: str) -> InferenceOptions:
         return cls(**json.loads(text))
 
 
-def shared_fields(model: object, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The part of a job's record that every job of one `submit_many` shares."""
+class SharedFields(Struct, frozen=True, omit_defaults=True):
+    """The part of the record that all the jobs of one `submit_many` call have in common."""
+
+    model: str
+    request: str
+    priority: str
+    deadline_ms: int
+    ttl_ms: int
+    notify: dict[str, str] | None = None
+    tenant: str | None = None
+    trace: dict[str, str] | None = None
+
+
+def drop_none(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def shared_fields(model: object, options: Mapping[str, Any]) -> SharedFields:
     shared: list[Any] = [
         (name, type(value), value) for name, value in options.items() if name not in _PER_JOB
     ]
     if type(model) is str and all(kind in (str, int, float, type(None)) for _, kind, _ in shared):
-        return _remembered_fields(model, *shared)
+        return _cached_fields(model, *shared)
     return _checked_fields(model, options)
 
 
 @lru_cache(maxsize=256)
-def _remembered_fields(model: str, *options: tuple[str, type, object]) -> dict[str, Any]:
+def _cached_fields(model: str, *options: tuple[str, type, object]) -> SharedFields:
     """Most callers pass the same few plain options again and again."""
     return _checked_fields(model, {name: value for name, _, value in options})
 
 
-def _checked_fields(model: object, options: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_fields(model: object, options: Mapping[str, Any]) -> SharedFields:
     for name in options.keys() - JobOptions.__annotations__.keys():
         raise InvalidInput(f"unknown option {name!r}{did_you_mean(name, JobOptions.__annotations__)}")
     given = drop_none(**options)
-    request = Request(
+    request = InferenceOptions(
         version=_version(given.get("version")),
         outputs=_outputs(given.get("outputs")),
         parameters=_parameters(given.get("parameters", {})),
         batch_size=whole_number("batch_size", given["batch_size"]) if "batch_size" in given else None,
         skip_bad_rows=_choice("on_row_error", given.get("on_row_error", "fail"), "fail", "skip") == "skip",
-        keep_sequence_ids=_keeps_labels(given),
+        keep_sequence_ids=_keeps_sequence_ids(given),
     )
     notify = drop_none(webhook=_webhook(given.get("webhook")), on_done=_signature(given.get("on_done")))
-    return drop_none(
+    return SharedFields(
         model=text("model", model),
         request=_bounded("outputs and parameters", request.encode(), _LARGEST_OPTION),
         priority=_choice("priority", given.get("priority", "normal"), "high", "normal", "low"),
@@ -117,7 +132,7 @@ def whole_number(name: str, value: object) -> int:
 
 
 def timeout_seconds(value: object) -> float:
-    """How long a caller waits. None is for ever."""
+    """Returns how long a caller waits. None means forever."""
     if value is None:
         return math.inf
     if not (seconds := _seconds(value)) >= 0:
@@ -131,8 +146,8 @@ def metadata_json(metadata: object, limit: int) -> str:
     return _bounded("metadata", _json("metadata", dict(metadata)), limit, ", or raise max_metadata_bytes")
 
 
-def sequence_labels(options: Mapping[str, Any]) -> list[Label] | None:
-    """One label a row. Labels that Triton will not see are replaced by numbers, which store smaller."""
+def sequence_ids(options: Mapping[str, Any]) -> list[SequenceId] | None:
+    """Returns each row's sequence id. Ids that Triton will not see become numbers, which take less room."""
     given = options.get("sequence_ids")
     if given is None:
         return None
@@ -143,17 +158,20 @@ def sequence_labels(options: Mapping[str, Any]) -> list[Label] | None:
     keep = options.get("keep_sequence_ids")
     for row, label in enumerate(labels):
         if type(label) not in (int, str):
-            raise InvalidInput(f"sequence_ids, row {row}, must be an int or a str, not {label!r:.80}")
+            raise InvalidInput(
+                f"sequence_ids, row {row}, must be an int or a str, not {label!r:.80}", row=row
+            )
         if keep and not _sendable(label):
             raise InvalidInput(
                 f"sequence_ids, row {row}, is {label!r:.80}, which Triton refuses: with keep_sequence_ids, "
-                "use an int from 1 to 2**64 - 1 or printable text of 1 to 128 bytes"
+                "use an int from 1 to 2**64 - 1 or printable text of 1 to 128 bytes",
+                row=row,
             )
-    numbers: dict[Label, int] = {}
+    numbers: dict[SequenceId, int] = {}
     return labels if keep else [numbers.setdefault(label, len(numbers)) for label in labels]
 
 
-def _sendable(label: Label) -> bool:
+def _sendable(label: SequenceId) -> bool:
     return (
         0 < label < 2**64
         if isinstance(label, int)
@@ -161,7 +179,7 @@ def _sendable(label: Label) -> bool:
     )
 
 
-def _keeps_labels(given: Mapping[str, Any]) -> bool:
+def _keeps_sequence_ids(given: Mapping[str, Any]) -> bool:
     keep = given.get("keep_sequence_ids", False)
     if not isinstance(keep, bool):
         raise InvalidInput(f"keep_sequence_ids must be True or False, not {keep!r:.80}")
@@ -177,7 +195,7 @@ def _choice(name: str, value: object, *choices: str) -> str:
 
 
 def _seconds(value: object) -> float:
-    """NaN for what is no duration."""
+    """Returns NaN for a value that is not a duration."""
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, Real) and not isinstance(value, bool):

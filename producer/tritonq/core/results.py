@@ -29,7 +29,7 @@ class Part:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Result(Mapping[str, Any]):
-    """Each output by name: one array, or a list with an array a row where their shapes differ."""
+    """Each output by name: one array, or a list with an array for each row where their shapes differ."""
 
     _outputs: dict[str, Any]
     valid: Array

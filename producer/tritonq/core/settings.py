@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import codecs
+import json
 import os
 import re
 import tomllib
@@ -110,8 +110,7 @@ def _read_file() -> dict[str, Any]:
         return {}
     try:
         data = Path(path).read_bytes()
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        file = tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        file = tomllib.loads(data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise InvalidSettings(
             f"TRITONQ_CONFIG names {path}, which cannot be read: {error.strerror}"

@@ -1,4 +1,4 @@
-"""Tensors as Triton types them, and as msgpack stores them."""
+"""Triton's tensor types, as NumPy arrays."""
 
 from __future__ import annotations
 
@@ -6,13 +6,12 @@ import struct
 from typing import Any
 
 import ml_dtypes
-import msgpack_numpy
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Column = Array | list[Array]
-"""One tensor of a job: an array whose axis 0 is rows, or one array a row where their shapes differ."""
+"""One tensor of a job: an array whose axis 0 is rows, or an array for each row where their shapes differ."""
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -23,19 +22,15 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "BF16": BFLOAT16,
     "BYTES": np.dtype(object),
 }
-"""By Triton's names. A BYTES tensor is an object array that holds only `bytes`."""
+"""The types by Triton's names for them. A BYTES tensor is an object array that holds only `bytes`."""
 DATATYPES = {dtype: name for name, dtype in DTYPES.items()}
-_PLAIN = {dtype.str for dtype in DTYPES.values() if dtype.kind in "biuf"}
+PLAIN_TYPES = {dtype.str for dtype in DTYPES.values() if dtype.kind in "biuf"}
+"""NumPy's own numbers, in the byte order that Triton and the store use."""
 _LENGTH = struct.Struct("<I")
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
-
-
-def is_plain(dtype: np.dtype[Any]) -> bool:
-    """Whether it is one of NumPy's own numbers, in the byte order that Triton and the store use."""
-    return dtype.str in _PLAIN
 
 
 def bytes_array(values: list[bytes], shape: tuple[int, ...]) -> Array:
@@ -65,13 +60,13 @@ def from_raw(data: bytes | memoryview, dtype: np.dtype[Any], count: int) -> Arra
 
 
 def filled(rows: int, like: Array) -> Array:
-    """The rows that stand in for missing ones: NaN, 0, False or empty bytes."""
+    """Returns rows that stand in for missing ones: NaN, 0, False or empty bytes."""
     filler = np.nan if is_float(like.dtype) else b"" if like.dtype.hasobject else 0
     return np.full((rows, *like.shape[1:]), filler, dtype=like.dtype)
 
 
 def size_of(array: Array) -> int:
-    """Bytes on the wire, where each BYTES element has a four-byte length."""
+    """Returns its bytes on the wire, where each BYTES element has a four-byte length."""
     return sum(map(len, array.flat)) + 4 * array.size if array.dtype.hasobject else array.nbytes
 
 
@@ -83,28 +78,3 @@ def row_sizes(column: Column) -> Array:
         sizes: Array = lengths.reshape(len(column), -1).sum(axis=1)
         return sizes
     return np.full(len(column), column[:1].nbytes)
-
-
-def pack(column: Column) -> list[Any]:
-    """What msgpack writes for a tensor. msgpack-numpy sees only plain numbers, since it pickles the rest."""
-    if isinstance(column, list):
-        return ["rows", [pack(row) for row in column]]
-    if column.dtype.hasobject:
-        return ["bytes", column.ravel().tolist(), column.shape]
-    if column.dtype == BFLOAT16:
-        return ["bf16", pack(column.view(np.uint16))[1]]
-    return ["array", msgpack_numpy.encode(np.asarray(column, column.dtype.newbyteorder("<"), order="C"))]
-
-
-def unpack(packed: list[Any]) -> Any:
-    """The column that `pack` was given. Numbers come back read-only."""
-    match packed:
-        case ["array", {b"nd": True, b"kind": b"", b"type": str(dtype)} as array] if dtype in _PLAIN:
-            return msgpack_numpy.decode(array)
-        case ["bf16", array]:
-            return unpack(["array", array]).view(BFLOAT16)
-        case ["bytes", list(values), shape] if all(type(value) is bytes for value in values):
-            return bytes_array(values, tuple(shape))
-        case ["rows", list(rows)]:
-            return [unpack(row) for row in rows]
-    raise ValueError("not a tensor in a form that tritonq writes")

@@ -34,6 +34,7 @@ _CODES: dict[type[errors.TritonqError], str] = {
     errors.WaitTimeout: "not_finished",
     errors.QueueFull: "queue_full",
     errors.IdempotencyConflict: "idempotency_conflict",
+    errors.ScriptError: "internal_error",
     errors.UnsupportedFormat: "unsupported_format",
 }
 

@@ -1,56 +1,69 @@
-"""A job's news as server-sent events.
+"""A job's progress and decoupled responses, as server-sent events.
 
-An event's id counts the decoupled responses sent so far. The last event's id also names the run that ended.
+An event's id counts the responses sent so far. The last event's id also names the run that ended.
 """
 
 from __future__ import annotations
 
-import contextlib
 import re
+import time
 
-from tritonq.client.steps import Pause, Steps
+from tritonq.client.reader import ResultReader
+from tritonq.client.steps import Steps
+from tritonq.core.codec import OutputItem
 from tritonq.core.errors import TritonqError
+from tritonq.core.record import JobRecord, Snapshot
 from tritonq.core.status import status_json
 from tritonq.gateway import values
 from tritonq.gateway.errors import HttpError, invalid
-from tritonq.gateway.following import News
 from tritonq.gateway.result import response_json
-from tritonq.store.jobs import Snapshot
+from tritonq.store.snapshots import ReadMode
 
 _EVENT_ID = re.compile(r"([0-9]{1,13})(?:-end-([0-9]{1,13}))?")
+_KEEP_ALIVE_SECONDS = 15
 
 
-def resume_at(last_event_id: str, job: Snapshot) -> int | None:
-    """The cursor to go on from, or None if the caller has seen it all."""
+def resume_at(last_event_id: str, job: JobRecord) -> int | None:
+    """Returns the cursor to continue from, or None if the caller has seen every event."""
     match = _EVENT_ID.fullmatch(last_event_id or "0")
-    if not match or int(match[1]) > job.record.get("responses", 0):
+    if not match or int(match[1]) > job.responses:
         raise invalid(f"Last-Event-ID must be the id of an event of this job, not {last_event_id!r:.40}")
-    return None if job.ended and match[2] == str(job.record["run"]) else int(match[1])
+    return None if job.ended and match[2] == str(job.run) else int(match[1])
 
 
-def encode(steps: Steps[News], *, quote_int64: bool) -> Steps[bytes]:
+def event_stream(reader: ResultReader, job_id: str, cursor: int, *, quote_int64: bool) -> Steps[bytes]:
+    """Yields events until the job ends, and a comment whenever there has been none for a while."""
+    last_progress, sent_at = None, time.monotonic()
     try:
-        with contextlib.closing(steps):
-            for step in steps:
-                yield step if isinstance(step, Pause) else _events(step, quote_int64) or b": waiting\n\n"
+        with reader.follow({job_id: cursor}, ReadMode(responses="always")) as feed:
+            while snapshot := (yield from feed.read_one()):
+                events = [_response_event(item, quote_int64) for item in snapshot.items]
+                job = snapshot.record
+                progress = (job.run, job.state, job.rows_done, snapshot.detail)
+                if progress != last_progress and not snapshot.has_more:
+                    events.append(_status_event(snapshot))
+                    last_progress = progress
+                if events or time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
+                    yield b"".join(events) or b": waiting\n\n"
+                    sent_at = time.monotonic()
     except TritonqError as error:
         yield b"event: error\ndata: %b\n\n" % values.dumps(HttpError.of(error).body())
 
 
-def _events(news: News, quote_int64: bool) -> bytes:
-    events = []
-    for cursor, piece, attempt in news.responses:
-        tensors = [values.tensor_json(*each, quote_int64=quote_int64) for each in piece.tensors.items()]
-        failure = {"error": piece.errors[0][1]} if piece.errors else {}
-        data = response_json(piece, attempt, tensors, final=piece.response["final"], **failure)
-        events.append(_event("response", str(cursor), data))
-    if status := news.status:
-        data = values.dumps(status_json(status))
-        if status.state.final:
-            events.append(_event("end", f"{news.cursor}-end-{status.run}", data))
-        else:
-            events.append(_event("progress", str(news.cursor), data))
-    return b"".join(events)
+def _response_event(item: OutputItem, quote_int64: bool) -> bytes:
+    piece = item.piece
+    assert piece.response is not None
+    tensors = [values.tensor_json(*each, quote_int64=quote_int64) for each in piece.tensors.items()]
+    failure = {"error": piece.errors[0][1]} if piece.errors else {}
+    data = response_json(piece.response, item.attempt, tensors, final=piece.response.final, **failure)
+    return _event("response", str(item.stop), data)
+
+
+def _status_event(snapshot: Snapshot) -> bytes:
+    data = values.dumps(status_json(snapshot.status()))
+    if snapshot.record.ended:
+        return _event("end", f"{snapshot.cursor}-end-{snapshot.record.run}", data)
+    return _event("progress", str(snapshot.cursor), data)
 
 
 def _event(kind: str, event_id: str, data: bytes) -> bytes:

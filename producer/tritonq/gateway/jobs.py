@@ -6,7 +6,7 @@ from tritonq.core.status import JobStatus, status_json
 from tritonq.gateway import events as sse
 from tritonq.gateway import parameters as p
 from tritonq.gateway.errors import invalid
-from tritonq.gateway.following import Follower
+from tritonq.gateway.following import encoded_result
 from tritonq.gateway.responses import BINARY, RESULT, STATUS, Responses, errors, json_response, success
 from tritonq.gateway.result import Wanted
 from tritonq.gateway.routing import RequestContext, Router
@@ -43,7 +43,7 @@ async def result(
     wanted = Wanted(start=start, stop=stop, partial=partial, binary=binary, quote_int64=quote, id=id)
     if stop is not None and stop < start:
         raise invalid("stop is below start: the rows are those from start up to, but without, stop")
-    encoded = await context.run(Follower(context.service, context.wait).encoded(id, wanted, 409))
+    encoded = await context.run(encoded_result(context.service.reader(context.wait), id, wanted, 409))
     # Most clients offer gzip by default, and on raw floats it takes much time and saves little.
     return send(context, encoded, compress=not binary)
 
@@ -51,7 +51,7 @@ async def result(
 @router.add("GET", "/v2/jobs/{id}", STATUS | _JOB_ERRORS, p.PREFER)
 async def status(context: RequestContext, id: p.JobId) -> Response:
     """Get a job's status"""
-    found = await context.run(Follower(context.service, context.wait).status(id))
+    found = await context.run(context.service.reader(context.wait).wait(id, raise_timeout=False))
     return json_response(status_json(found), headers=context.wait_header)
 
 
@@ -59,10 +59,10 @@ async def status(context: RequestContext, id: p.JobId) -> Response:
 async def events(context: RequestContext, id: p.JobId, int64: p.Int64 = "number") -> Response:
     """Follow a job as server-sent events"""
     job = await context.threads.call(context.service.snapshot, id)
-    cursor = sse.resume_at(context.headers.get("Last-Event-ID", ""), job)
+    cursor = sse.resume_at(context.headers.get("Last-Event-ID", ""), job.record)
     if cursor is None:
         return Response(status_code=204)  # This status tells an EventSource to stop reconnecting.
-    steps = sse.encode(Follower(context.service).news(id, cursor), quote_int64=int64 == "string")
+    steps = sse.event_stream(context.service.reader(None), id, cursor, quote_int64=int64 == "string")
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(context.threads.iterate(steps), headers=headers, media_type=_SSE)
 

@@ -7,16 +7,14 @@ from typing import Annotated, NotRequired
 from pydantic import Field
 from starlette.responses import Response
 
-from tritonq.client.service import ModelInfo
 from tritonq.core.errors import StoreUnavailable
+from tritonq.core.status import ModelInfo
 from tritonq.core.text import did_you_mean
 from tritonq.gateway.errors import HttpError
 from tritonq.gateway.parameters import Model
 from tritonq.gateway.responses import Json, errors, json_response, success
 from tritonq.gateway.routing import RequestContext, Router
 from tritonq.gateway.schema import Closed, Datatype
-from tritonq.store import catalog
-from tritonq.store.connection import Connection
 
 VERSION = version("tritonq")
 _PROBE_SECONDS = 5
@@ -70,7 +68,7 @@ async def ready(context: RequestContext) -> Response:
     """See whether Redis, a worker and a Triton are up"""
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
-            await context.threads.call(_check_ready, context.service.redis)
+            await _check_ready(context)
     except (StoreUnavailable, TimeoutError):
         # This route needs no key, so it hides the original error, which names Redis's address.
         raise HttpError("not_ready", "Redis does not answer: run `tritonq doctor`") from None
@@ -94,16 +92,13 @@ async def model_ready(context: RequestContext, model: Model) -> Response:
     """See whether a model can run now"""
     if not (found := await _find_model(context, model)).ready:
         raise _not_ready(found)
-    await context.threads.call(_check_ready, context.service.redis)
+    await _check_ready(context)
     return json_response({"name": model, "ready": True})
 
 
-def _check_ready(redis: Connection) -> None:
-    redis.pipeline([("PING",)], patience=0)
-    if not catalog.workers(redis):
-        raise HttpError("not_ready", "no worker is running: start one with `tritonq worker`")
-    if not any(replica["up"] for replica in catalog.replicas(redis).values()):
-        raise HttpError("not_ready", "the workers reach no Triton: run `tritonq doctor`")
+async def _check_ready(context: RequestContext) -> None:
+    if problem := await context.threads.call(context.service.why_not_ready):
+        raise HttpError("not_ready", problem)
 
 
 async def _find_model(context: RequestContext, name: str) -> ModelInfo:

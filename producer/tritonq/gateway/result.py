@@ -1,29 +1,28 @@
-"""Turns a job's stored pieces into an Open Inference Protocol response.
+"""Turns a job's output into an Open Inference Protocol response.
 
-The binary form needs every size before the first byte, and both forms want one output after another,
-while pieces hold some rows of all of them. So each output goes to a spool first. That also lets a failure
-have its own status, and frees a slow download from the job's expiry.
+The binary form needs every size before the first byte, and both forms give one output after another,
+while a stored piece holds some rows of all of them. So each output goes to a spill buffer first. That
+also lets a failure have its own HTTP status, and lets a slow download outlast the job's expiry.
 """
 
 from __future__ import annotations
 
-from array import array as int_array
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tritonq.core.codec import Piece
-from tritonq.core.status import model_version
-from tritonq.core.tensors import Array, to_raw
+from tritonq.client.assembler import RowAssembler
+from tritonq.client.columns import SpilledColumn
+from tritonq.client.spill import SpillBuffer
+from tritonq.core.codec import OutputItem, ResponseInfo
+from tritonq.core.options import drop_none
+from tritonq.core.record import JobRecord
+from tritonq.core.tensors import DATATYPES, Array, to_raw
 from tritonq.gateway import values
+from tritonq.gateway.content import Content, joined, json_list
 from tritonq.gateway.errors import invalid
-from tritonq.gateway.outputs import Output
-from tritonq.gateway.spool import Content, Spool, joined, listed
-from tritonq.store.jobs import Record
-from tritonq.store.scripts import drop_none
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,94 +45,78 @@ class Encoded(NamedTuple):
     """None if it is all JSON."""
 
 
-class ResultWriter:
-    def __init__(self, record: Record, wanted: Wanted) -> None:
-        self._record, self._wanted = record, wanted
-        self._stop = min(record["rows"], record["rows"] if wanted.stop is None else wanted.stop)
-        self._start = min(wanted.start, self._stop)
-        self._rows_owed = self._stop - self._start
-        self._done = int_array("q")
-        """The start and stop of each run of rows that has an answer or an error."""
-        self._outputs: dict[str, Output] = {}
-        self._errors, self._responses, self._response_data = Spool(), Spool(), Spool()
-        self._decoupled = False
+class ResultWriter(RowAssembler[SpilledColumn]):
+    def __init__(self, record: JobRecord, wanted: Wanted) -> None:
+        stop = min(record.rows, record.rows if wanted.stop is None else wanted.stop)
+        super().__init__(min(wanted.start, stop), stop)
+        self._wanted, self._all_rows = wanted, len(self.valid) == record.rows
+        self._responses, self._response_data = SpillBuffer(), SpillBuffer()
 
-    @property
-    def complete(self) -> bool:
-        return self._rows_owed == 0
-
-    def add(self, before: int, after: int, piece: Piece, attempt: int) -> None:
-        if piece.whole and (self._start, self._stop) != (0, self._record["rows"]):
+    def add(self, item: OutputItem) -> None:
+        if item.piece.whole and not self._all_rows:
             raise invalid("the model took its input whole, so its outputs have no rows: drop start and stop")
-        for row, message in piece.errors:
-            if self._start <= row < self._stop:
-                self._errors.write(b"," + values.dumps({"row": row, "error": message}))
-        if piece.response:
-            self._add_response(piece, attempt)
-            return
-        outputs = [(self._output(name, tensor), tensor) for name, tensor in piece.tensors.items()]
-        for row, offset, count in self._runs(before, after, piece.rows):
-            self._mark_done(row, row + count)
-            for output, tensor in () if piece.errors else outputs:
-                if piece.whole:
-                    output.add_whole(tensor)
-                else:
-                    output.add(row, tensor[offset : offset + count])
+        super().add(item)
 
-    def finish(self, record: Record) -> Encoded:
+    def new_column(self, name: str, like: Array) -> SpilledColumn:
+        return SpilledColumn(like, to_raw if self._is_binary(name) else self._json_elements)
+
+    def add_response(self, item: OutputItem, response: ResponseInfo) -> None:
+        if tensors := [self._response_tensor(*each) for each in item.piece.tensors.items()]:
+            self._responses.write(b"," + response_json(response, item.attempt, tensors))
+
+    def finish(self, record: JobRecord) -> Encoded:
         """`record` is the latest read, since a running job may have pinned its version meanwhile."""
-        names = [name for name in self._wanted.outputs or self._outputs if name in self._outputs]
-        outputs = [self._outputs[name].finish(self._start, self._stop) for name in names]
-        about = {"job_id": record["id"], "state": record["state"], "start": self._start, "stop": self._stop}
+        wanted, names = self._wanted, self.single_piece or self.forms
+        outputs = [self._output(name) for name in wanted.outputs or names if name in names]
+        rows = {"start": self.start, "stop": self.stop, "rows_total": record.rows}
         head = drop_none(
-            id=self._wanted.id,
-            model_name=record["model"],
-            model_version=model_version(record),
-            parameters=about | {"rows_total": record["rows"]},
+            id=wanted.id,
+            model_name=record.model,
+            model_version=record.model_version,
+            parameters={"job_id": record.id, "state": record.state, **rows},
         )
-        parts: list[Content] = [values.dumps(head)[:-1]]
-        parts += [b',"outputs":', listed(joined(*(part for each, _ in outputs for part in (b",", each))))]
-        if self._decoupled:
-            parts += [b',"responses":', listed(self._responses.all())]
-        if self._errors.size:
-            parts += [b',"row_errors":', listed(self._errors.all())]
-        if self._wanted.partial:
-            parts += [b',"missing_rows":', values.dumps(self._missing())]
+        parts: list[bytes | Content] = [values.dumps(head)[:-1]]
+        parts += [b',"outputs":', json_list(joined(*(part for each, _ in outputs for part in (b",", each))))]
+        if record.responses:
+            parts += [b',"responses":', json_list(_content(self._responses))]
+        if self.errors:
+            errors = [{"row": row, "error": message} for row, message in self.errors.items()]
+            parts += [b',"row_errors":', values.dumps(errors)]
+        if wanted.partial:
+            parts += [b',"missing_rows":', values.dumps(self._missing_rows())]
         text = joined(*parts, b"}")
-        binary = any(self._wanted.outputs.values()) if self._wanted.outputs else self._wanted.binary
-        body = joined(text, *(data for _, data in outputs), self._response_data.all())
+        binary = any(wanted.outputs.values()) if wanted.outputs else wanted.binary
+        body = joined(text, *(data for _, data in outputs), _content(self._response_data))
         return Encoded(body, len(text) if binary else None)
+
+    def _output(self, name: str) -> tuple[Content, bytes | Content]:
+        """Returns an output's JSON object and its binary data."""
+        count = len(self.valid)
+        if (array := self.single_piece.get(name)) is not None:
+            # It is kept as one row, because its axis 0 need not be the job's rows.
+            column, shape, count = self.new_column(name, array), array.shape, 1
+            column.place(slice(0, 1), array[np.newaxis])
+        else:
+            column = self.columns.get(name) or self.new_column(name, self.forms[name])
+            shape = column.shape(count)
+        head: list[bytes | Content] = [
+            values.dumps({"name": name, "datatype": DATATYPES[column.dtype], "shape": shape})[:-1]
+        ]
+        if column.ragged:
+            shapes = SpillBuffer()
+            for rows, row_shape, _ in column.runs(count):
+                shapes.write((b"," + values.dumps([0] if row_shape is None else row_shape)) * rows)
+            head += [b',"row_shapes":', json_list(_content(shapes))]
+        data = Content(column.size(count), (chunk for *_, chunks in column.runs(count) for chunk in chunks))
+        if self._is_binary(name):
+            return joined(*head, b',"parameters":{"binary_data_size":%d}}' % len(data)), data
+        return joined(*head, b',"data":', json_list(data), b"}"), b""
 
     def _is_binary(self, name: str) -> bool:
         return self._wanted.outputs.get(name, self._wanted.binary)
 
-    def _output(self, name: str, form: Array) -> Output:
-        if name not in self._outputs:
-            quote = self._wanted.quote_int64
-            self._outputs[name] = Output(name, form, binary=self._is_binary(name), quote_int64=quote)
-        return self._outputs[name]
-
-    def _runs(self, before: int, after: int, rows: Array | None) -> Iterator[tuple[int, int, int]]:
-        """The wanted runs of consecutive rows in a piece: the first row, its offset, and the length."""
-        runs = [(before, 0, after - before)]
-        if rows is not None:
-            breaks = np.flatnonzero(np.diff(rows.astype(np.int64)) != 1) + 1
-            runs = [(int(rows[a]), a, b - a) for a, b in pairwise([0, *breaks.tolist(), len(rows)])]
-        for row, offset, count in runs:
-            first, last = max(row, self._start), min(row + count, self._stop)
-            if first < last:
-                yield first, offset + first - row, last - first
-
-    def _add_response(self, piece: Piece, attempt: int) -> None:
-        self._decoupled = True
-        start, stop = piece.response["start"], piece.response["stop"]
-        if not self._start <= start < self._stop:
-            return
-        if piece.response["final"]:
-            self._mark_done(start, stop)
-        if piece.tensors:
-            tensors = [self._response_tensor(name, tensor) for name, tensor in piece.tensors.items()]
-            self._responses.write(b"," + response_json(piece, attempt, tensors))
+    def _json_elements(self, tensor: Array) -> bytes:
+        return b"," + values.to_json(tensor, quote_int64=self._wanted.quote_int64) if tensor.size else b""
 
     def _response_tensor(self, name: str, tensor: Array) -> bytes:
         if not self._is_binary(name):
@@ -141,19 +124,19 @@ class ResultWriter:
         self._response_data.write(data := to_raw(tensor))
         return values.dumps(values.describe(name, tensor) | {"parameters": {"binary_data_size": len(data)}})
 
-    def _mark_done(self, start: int, stop: int) -> None:
-        self._done.extend((start, stop))
-        self._rows_owed -= stop - start
-
-    def _missing(self) -> list[list[int]]:
-        # Runs never overlap, so sorting their bounds keeps each start beside its stop.
-        bounds = np.concatenate([[self._start], np.sort(self._done), [self._stop]])
-        gaps = bounds.astype(np.int64).reshape(-1, 2)
-        missing: list[list[int]] = gaps[gaps[:, 0] < gaps[:, 1]].tolist()
-        return missing
+    def _missing_rows(self) -> list[list[int]]:
+        """Returns the spans of rows that have neither an answer nor an error."""
+        missing = ~self.valid
+        missing[[row - self.start for row in self.errors]] = False
+        edges = np.flatnonzero(np.diff(missing, prepend=False, append=False)) + self.start
+        spans: list[list[int]] = edges.reshape(-1, 2).tolist()
+        return spans
 
 
-def response_json(piece: Piece, attempt: int, tensors: list[bytes], **more: Any) -> bytes:
-    """One response of a decoupled model."""
-    head = {"row": piece.response["start"], "attempt": attempt, "parameters": piece.response["parameters"]}
-    return b'%b,"outputs":[%b]}' % (values.dumps(head | more)[:-1], b",".join(tensors))
+def response_json(response: ResponseInfo, attempt: int, tensors: list[bytes], **more: Any) -> bytes:
+    head = {"row": response.start, "attempt": attempt, "parameters": response.parameters, **more}
+    return b'%b,"outputs":[%b]}' % (values.dumps(head)[:-1], b",".join(tensors))
+
+
+def _content(spill: SpillBuffer) -> Content:
+    return Content(spill.size, spill.read())

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from starlette.responses import Response, StreamingResponse
 
 from tritonq.gateway.body import JSON_LENGTH, ZLIB_WBITS
+from tritonq.gateway.content import in_blocks
 from tritonq.gateway.responses import BINARY
 from tritonq.gateway.result import Encoded
 from tritonq.gateway.routing import RequestContext
-from tritonq.gateway.spool import chunks_of, in_blocks
 
 _STREAM_ABOVE = 32 * 1024
 _WORTH_COMPRESSING = 1024
@@ -21,7 +21,7 @@ _ZERO_WEIGHT = re.compile(r"q=0(\.0*)?")
 
 
 def send(context: RequestContext, encoded: Encoded, *, compress: bool) -> Response:
-    size, chunks = len(encoded.body), chunks_of(encoded.body)
+    size, chunks = len(encoded.body), encoded.body.chunks
     headers = context.wait_header | {"Vary": "Accept, Accept-Encoding"}
     media_type = "application/json"
     if encoded.json_size is not None:

@@ -9,11 +9,12 @@ from urllib.parse import quote
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
+from tritonq.client.service import INFER_RESULT_TTL
 from tritonq.core.errors import StoreUnavailable
 from tritonq.core.settings import MIB
 from tritonq.core.status import JobStatus, status_json
 from tritonq.gateway.body import Body, split
-from tritonq.gateway.following import Follower
+from tritonq.gateway.following import encoded_result
 from tritonq.gateway.inputs import check_limits, job_inputs, job_options
 from tritonq.gateway.parameters import IDEMPOTENCY_KEY, JSON_SIZE, PREFER, Int64, Model
 from tritonq.gateway.responses import RESULT, Json, errors, json_response, success
@@ -25,7 +26,6 @@ from tritonq.gateway.transcode import MANY_VALUES, transcode
 
 T = TypeVar("T")
 _LARGE_BODY = 8 * MIB
-_INFER_RESULT_TTL = 60
 _ERRORS = errors(400, 404, 409, 413, 415, 422, 429, 503)
 _ACCEPTED = success(JobStatus, "The job is stored.", "Location", status=202)
 router = Router()
@@ -46,7 +46,7 @@ async def submit(context: RequestContext, model: Model) -> Response:
     status = await _receive(context, store)
     if context.wait and not status.state.final:
         with _job_id_in_errors(status.id):
-            status = await context.run(Follower(service, context.wait).status(status.id))
+            status = await context.run(service.reader(context.wait).wait(status.id, raise_timeout=False))
     mounted_at = context.scope.get("root_path", "")
     location = {"Location": quote(f"{mounted_at}/v2/jobs/{status.id}")}
     return json_response(status_json(status), 202, location | context.wait_header)
@@ -56,7 +56,7 @@ async def submit(context: RequestContext, model: Model) -> Response:
 async def infer(context: RequestContext, model: Model, int64: Int64 = "number") -> Response:
     """Run a job and wait for its result"""
     service = context.service
-    defaults = {"deadline": context.gateway.settings.infer_timeout, "result_ttl": _INFER_RESULT_TTL}
+    defaults = {"deadline": context.gateway.settings.infer_timeout, "result_ttl": INFER_RESULT_TTL}
 
     def store(request: InferenceRequest, inputs: object, given: Json) -> tuple[str, Json, Wanted]:
         options = defaults | given
@@ -64,14 +64,13 @@ async def infer(context: RequestContext, model: Model, int64: Int64 = "number") 
 
     job_id, options, wanted = await _receive(context, store)
     # Normally the job's deadline ends the wait. The extra time bounds it while Redis is unreachable.
-    follower = Follower(service, options["deadline"] + service.settings.redis_patience)
+    reader = service.reader(options["deadline"] + service.settings.redis_patience)
     try:
         with _job_id_in_errors(job_id):
-            encoded = await context.run(follower.encoded(job_id, wanted, None))
+            encoded = await context.run(encoded_result(reader, job_id, wanted, None))
     except (ClientDisconnect, asyncio.CancelledError):
         if "idempotency_key" not in options:  # Without a key, the caller cannot find the job again.
-            with contextlib.suppress(StoreUnavailable):
-                await context.threads.call(service.store.cancel, job_id)
+            await context.threads.call(service.abandon, job_id)
         raise
     return send(context, encoded, compress=True)
 

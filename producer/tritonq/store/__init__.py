@@ -1,1 +1,1 @@
-"""The job store: every state change is one Lua script, behind one typed function."""
+"""Everything that touches Redis or stored payloads. Each change of state is one Lua script. Internal."""

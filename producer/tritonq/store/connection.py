@@ -1,4 +1,4 @@
-"""Talking to Redis: a bounded pool, patience through outages, and the translation of its errors."""
+"""The connection to Redis: a bounded pool, retries through outages, and errors in our own terms."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 from redis.sentinel import MasterNotFoundError
 
+from tritonq.core.backoff import backoff
 from tritonq.core.errors import QueueFull, StoreUnavailable
 from tritonq.core.per_process import PerProcess
 from tritonq.core.redis_address import RedisAddress
 from tritonq.core.settings import ClientSettings
 
 Command = Sequence[str | bytes | int | list[memoryview]]
-"""A large value comes last, as a list of its parts, which are sent from where they lie."""
+"""A large value may come last as a list of buffers, which are sent without being copied."""
 
 _log = logging.getLogger("tritonq")
 _POOL_SIZE = 16
@@ -29,11 +30,12 @@ _SOCKET_TIMEOUT = 5.0
 _FIRST_CONTACT_PATIENCE = 1.0
 _PRIMARY_RECHECK = 0.5
 _OLDEST_REDIS = 7
-_PASSING_REPLIES = ("BUSY ", "MASTERDOWN", "NOREPLICAS", "MISCONF", "READONLY", "UNBLOCKED")
+_ACL_REPLIES = ("ACL failure", "The user executing the script")
+_TRANSIENT_REPLIES = ("BUSY ", "MASTERDOWN", "NOREPLICAS", "MISCONF", "READONLY", "UNBLOCKED")
 
 
 class Outage(StoreUnavailable):
-    """Redis is away for now, as opposed to refusing us."""
+    """Redis cannot be reached for now, as opposed to refusing a command."""
 
 
 class _Pool:
@@ -71,39 +73,42 @@ class Connection:
         return self.prefix + kind if name is None else f"{self.prefix}{kind}:{name}"
 
     def keys(self, kinds: Sequence[str], names: Iterable[str]) -> list[str]:
-        """For each name in turn, its key of each kind."""
+        """Returns, for each name in turn, its key of each kind."""
         starts = [self.key(kind, "") for kind in kinds]
         return [start + name for name in names for start in starts]
 
-    def execute(self, *command: str | bytes | int) -> Any:
-        return self.pipeline([command])[0]
+    def execute(self, *command: str | bytes | int, patience: float | None = None) -> Any:
+        return self.pipeline([command], patience=patience)[0]
 
     def pipeline(self, commands: Sequence[Command], *, patience: float | None = None) -> list[Any]:
-        """The replies to commands sent together, on one connection."""
+        """Sends commands on one connection, and returns their replies. `patience` overrides the setting."""
         if patience is None:
             # A server that never answered is more likely a typo than an outage.
             patience = self._patience if self.ever_reached else min(self._patience, _FIRST_CONTACT_PATIENCE)
-        give_up_at, pause = time.monotonic() + patience, 0.0
+        give_up_at, failures = time.monotonic() + patience, 0
         while True:
             try:
                 return self._send(commands)
-            except exceptions.NoScriptError:
-                raise
             except exceptions.RedisError as error:
-                if not _will_pass(error) or (pause and time.monotonic() >= give_up_at):
+                if not _is_transient(error) or (failures and time.monotonic() >= give_up_at):
                     raise self._translate(error) from None
-            time.sleep(pause)
-            pause = min(0.25, 2 * pause or 0.02)
-
-    def transaction(self, commands: Sequence[Command]) -> list[Any]:
-        replies: list[Any] = self.pipeline([("MULTI",), *commands, ("EXEC",)])[-1]
-        return replies
+            time.sleep(backoff(failures, 0.02, 0.25) if failures else 0)  # A stale connection needs no wait.
+            failures += 1
 
     def info(self) -> dict[str, str]:
         return _fields(self.execute("INFO"))
 
+    def now_ms(self, patience: float | None = None) -> int:
+        seconds, microseconds = map(int, self.execute("TIME", patience=patience))
+        return 1000 * seconds + microseconds // 1000
+
+    def check_rights(self) -> None:
+        """Raises unless this user may do what a submit does: run a script, write our keys, and publish."""
+        sha = self.execute("SCRIPT", "LOAD", "redis.call('DEL', ARGV[1]) redis.call('PUBLISH', ARGV[2], '')")
+        self.execute("EVALSHA", sha, 0, self.key("doctor"), self.key("events"))
+
     def open(self) -> Any:
-        """A connection of the caller's own."""
+        """Returns a new connection that is not part of the pool."""
         address = self.address
         options: dict[str, Any] = {
             "db": address.db,
@@ -121,7 +126,7 @@ class Connection:
         return kind(host=host, port=port, socket_connect_timeout=2, **options, **address.tls or {})
 
     def primary(self) -> tuple[str, int]:
-        """Where Redis is now. A planned failover leaves the old primary writable, so we keep asking."""
+        """Returns where Redis is now. It keeps asking, as a failover can leave the old one writable."""
         if self.address.service is None:
             return self.address.hosts[0]
         if self._primary is None or time.monotonic() > self._ask_sentinels_at:
@@ -184,7 +189,7 @@ class Connection:
             return QueueFull("Redis is out of memory: try again later, or raise its maxmemory", retry_after=5)
         if isinstance(error, exceptions.AuthenticationError):
             problem = "refused the login: check the user name and password in TRITONQ_REDIS_URL"
-        elif isinstance(error, exceptions.NoPermissionError) or str(error).startswith("ACL failure"):
+        elif isinstance(error, exceptions.NoPermissionError) or str(error).startswith(_ACL_REPLIES):
             problem = f"refused a command ({error}): give the user the rights that docs/redis.md lists"
         elif isinstance(error, MasterNotFoundError):
             problem = (
@@ -193,11 +198,13 @@ class Connection:
             )
         elif isinstance(error, exceptions.ReadOnlyError):
             problem = "is a read-only replica: point TRITONQ_REDIS_URL at the primary or its Sentinels"
-        elif _will_pass(error):
+        elif _is_transient(error):
             problem = f"cannot be reached ({error}): start it (`tritonq up`), or correct TRITONQ_REDIS_URL"
+        elif isinstance(error, exceptions.NoScriptError) or "user_script:" in str(error):
+            return error  # `Script` deals with these.
         else:
             problem = f"answered with an error: {error}"
-        return (Outage if _will_pass(error) else StoreUnavailable)(f"Redis at {self.address} {problem}")
+        return (Outage if _is_transient(error) else StoreUnavailable)(f"Redis at {self.address} {problem}")
 
 
 def check_version(info: dict[str, str], address: RedisAddress) -> None:
@@ -233,20 +240,20 @@ def _fields(info: bytes) -> dict[str, str]:
     return dict(line.split(":", 1) for line in info.decode(errors="replace").splitlines() if ":" in line)
 
 
-def _will_pass(error: exceptions.RedisError) -> bool:
+def _is_transient(error: exceptions.RedisError) -> bool:
     if isinstance(error, exceptions.AuthenticationError):
         return False
-    passing = (
+    transient = (
         exceptions.ConnectionError,
         exceptions.TimeoutError,
         exceptions.ReadOnlyError,
         exceptions.MasterDownError,
     )
-    return isinstance(error, passing) or str(error).startswith(_PASSING_REPLIES)
+    return isinstance(error, transient) or str(error).startswith(_TRANSIENT_REPLIES)
 
 
 def sentinel_options(address: RedisAddress) -> dict[str, Any]:
-    """How to talk to the Sentinels themselves."""
+    """Returns the options for connecting to the Sentinels themselves."""
     tls = {"ssl": True, **address.tls} if address.tls else {}
     # Left alone, redis-py would try a dead Sentinel again and again before it asks the next.
     quick = {"socket_timeout": 1, "socket_connect_timeout": 1, "retry": Retry(NoBackoff(), 0)}

@@ -1,4 +1,4 @@
-"""News of jobs: one subscription a process, shared by all who wait."""
+"""Tells waiting clients when their jobs change. All the waiters of a process share one subscription."""
 
 from __future__ import annotations
 
@@ -14,42 +14,38 @@ from redis.exceptions import RedisError
 from tritonq.store.connection import Connection
 
 _IDLE_SECONDS = 10.0
-_SILENCE_SECONDS = 5.0
-_FRESH_SECONDS = 0.02
+_PING_SECONDS = 5.0
 
 
 class Watch:
-    """One waiter's interest in some jobs. Open it before reading them, so that no news falls between."""
+    """One waiter's interest in some jobs. Open it before reading them, so that no change is missed."""
 
     def __init__(self, events: Events, ids: Iterable[str]) -> None:
-        self._events = events
         self.ids = set(ids)
-        self._news: set[str] = set()
-        self.enclosed: dict[str, list[bytes]] = {}
-        """The record and the result of each job whose news came with them."""
+        self.inline_results: dict[str, list[bytes]] = {}
+        """The record and the result of each job whose event included them."""
+        self._events = events
+        self._changed: set[str] = set()
         self._signals: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._wake_loop: Callable[[], object] | None = None
+        events.add(self)
 
-    def __enter__(self) -> Watch:
-        self._events.add(self)
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._events.remove(self)
 
-    def tell(self, ids: Iterable[str]) -> None:
-        self._news.update(ids)
+    def notify(self, ids: Iterable[str]) -> None:
+        self._changed.update(ids)
         if self._signals.empty():
             self._signals.put(None)
         if wake := self._wake_loop:
             with contextlib.suppress(RuntimeError):  # The waiter's loop has closed.
                 wake()
 
-    def take_news(self) -> set[str]:
-        """The jobs that changed since the last call."""
+    def take_changes(self) -> set[str]:
+        """Returns the jobs that have changed since the last call."""
         while not self._signals.empty():
             self._signals.get()
-        return {self._news.pop() for _ in range(len(self._news))}
+        return {self._changed.pop() for _ in range(len(self._changed))}
 
     def wait(self, seconds: float) -> None:
         self._events.listen()
@@ -74,21 +70,11 @@ class Events:
 
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
-        # Reentrant, because the garbage collector may close an abandoned waiter at any point.
+        # Reentrant, because the garbage collector may close an abandoned watch at any point.
         self._lock = threading.RLock()
         self._watches: dict[str, list[Watch]] = {}
         self._listening = False
         self._needed_until = 0.0
-        self._fresh = "", 0.0
-
-    def expect(self, job_id: str) -> None:
-        """Notes a job that is about to be submitted. Until there is news, a read would find nothing."""
-        self._fresh = job_id, time.monotonic() + _FRESH_SECONDS
-
-    def seconds_fresh(self, ids: Sequence[str]) -> float:
-        """How long to wait for news of these jobs before the first read."""
-        fresh, until = self._fresh
-        return max(0, until - time.monotonic()) if ids == [fresh] else 0
 
     def add(self, watch: Watch) -> None:
         with self._lock:
@@ -98,10 +84,10 @@ class Events:
     def remove(self, watch: Watch) -> None:
         with self._lock:
             for job_id in watch.ids:
-                if others := [other for other in self._watches[job_id] if other is not watch]:
-                    self._watches[job_id] = others
-                else:
+                if len(watches := self._watches[job_id]) == 1:
                     del self._watches[job_id]
+                else:
+                    self._watches[job_id] = [other for other in watches if other is not watch]
 
     def listen(self) -> None:
         with self._lock:
@@ -130,29 +116,27 @@ class Events:
         try:
             link.send_command("SUBSCRIBE", self._redis.key("events"))
             link.read_response()
-            self._tell(list(self._watches))  # Anything may have happened while nobody listened.
+            self._notify(list(self._watches))  # Any job may have changed while nobody listened.
             heard_at = time.monotonic()
             while time.monotonic() < self._needed_until and not self._redis.moved(link):
                 if not link.can_read(0.5):
-                    if time.monotonic() - heard_at < _SILENCE_SECONDS:
+                    if time.monotonic() - heard_at < _PING_SECONDS:
                         continue
                     link.send_command("PING")
                 kind, *_, payload = link.read_response()
                 heard_at = time.monotonic()
                 if kind == b"message":
-                    ids, *enclosed = payload.split(b"\0", 2)
-                    self._tell(ids.decode().split(), enclosed)
+                    ids, *inline_result = payload.split(b"\0", 2)
+                    self._notify(ids.decode().split(), inline_result)
         finally:
             link.disconnect()
 
-    def _tell(self, ids: Sequence[str], enclosed: list[bytes] | None = None) -> None:
-        if self._fresh[0] in ids:
-            self._fresh = "", 0.0
-        news: dict[Watch, list[str]] = {}
+    def _notify(self, ids: Sequence[str], inline_result: list[bytes] | None = None) -> None:
+        changes: dict[Watch, list[str]] = {}
         for job_id in ids:
             for watch in self._watches.get(job_id, ()):
-                news.setdefault(watch, []).append(job_id)
-                if enclosed:
-                    watch.enclosed[job_id] = enclosed
-        for watch, changed in news.items():
-            watch.tell(changed)
+                changes.setdefault(watch, []).append(job_id)
+                if inline_result:
+                    watch.inline_results[job_id] = inline_result
+        for watch, changed in changes.items():
+            watch.notify(changed)

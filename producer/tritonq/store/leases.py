@@ -1,4 +1,4 @@
-"""What a worker asks of the store."""
+"""What a worker does in the store: claim a task, commit its output, and finish it."""
 
 from __future__ import annotations
 
@@ -6,77 +6,108 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import orjson
+from msgspec import Struct, field
+from msgspec.json import decode
 
 from tritonq.core.errors import QueueFull
-from tritonq.store import payloads
+from tritonq.core.record import FORMAT, JobRecord, JobSpan, Pin, Span, decode_record
 from tritonq.store.connection import Connection
-from tritonq.store.jobs import parse_records
-from tritonq.store.scripts import FORMAT, Script
+from tritonq.store.payloads import SMALL_BYTES, PayloadStore
+from tritonq.store.scripts import Script
 
-_CLAIM, _RENEW, _FINISH, _SWEEP = Script("claim"), Script("renew"), Script("finish"), Script("sweep")
-_COMMIT, _APPEND, _FAIL = Script("commit"), Script("append"), Script("fail")
-_SHARE, _TAKE_TURNS = Script("share"), Script("take_turns")
+_CLAIM, _RENEW, _SPLIT = Script("tasks/claim"), Script("tasks/renew"), Script("tasks/split")
+_COMMIT, _APPEND, _FAIL = Script("tasks/commit"), Script("tasks/append"), Script("tasks/fail")
+_FINISH, _GIVE_UP = Script("tasks/finish"), Script("tasks/give_up")
+_LOCK_SEQUENCE_ID, _SWEEP = Script("tasks/lock_sequence_id"), Script("system/sweep")
 _FILLING_SECONDS = 0.004
-_ROWS = ("run", "start", "stop", "failed", "grows")
 
 
-class Member(NamedTuple):
-    """A span of positions in one run of a job."""
+class PendingWork(NamedTuple):
+    """A job's record, its uncommitted spans in one task, and its input if that is small."""
 
-    job: str
-    run: int
-    start: int
-    stop: int
-
-
-class Owed(NamedTuple):
-    """A job's record, the uncommitted spans that a task has of it, and its input if that is small."""
-
-    record: dict[str, Any]
-    spans: list[tuple[int, int]]
-    block: bytes | None
+    record: JobRecord
+    spans: list[Span]
+    small_input: bytes | None
 
 
-class Pin(NamedTuple):
-    """What all the tasks of a job must agree on: the model version, and the order that positions count in."""
+class Claim(Struct):
+    """A task, as its worker gets it."""
 
-    version: str
-    sorted: bool
+    model: str
+    request: str
+    permits: int
+    """How many chunks the task may have in flight."""
+    limit: int
+    """How many permits the model has in all."""
+    is_slice: bool
+    """The task holds a part of one large job."""
+    exclusive: bool
+    """The task has the model to itself, to search for bad rows."""
+    attempts: int
+    """How often its rows have failed."""
+    waiting_for: str
+    waited_ms: int
+    now_ms: int
+    pending: Sequence[PendingWork] = ()
 
 
-@dataclass(slots=True)
-class Finished:
-    """Encoded output for a span. `blocks` are the input blocks it came from, as (number, start, stop)."""
+class ResponsePlace(Struct):
+    """Which call to Triton a decoupled response came from, and its number within that call."""
 
-    member: Member
+    call: str
+    number: int
+    final: bool
+
+
+class EncodedPiece(Struct):
+    """Output for a span, ready to be committed."""
+
+    span: JobSpan
     data: bytes
     blocks: Sequence[tuple[int, int, int]]
+    """The input blocks that it came from, each as its number, start and stop."""
     failed: int = 0
     complete: bool = False
     """The span is all of its job."""
     grows: bool = False
     """It takes more room than the input that it frees."""
-    response: Mapping[str, Any] | None = None
-    """For a decoupled model: `call`, `index` and `final`, as `append.lua` describes them."""
+    response: ResponsePlace | None = None
 
 
-@dataclass(frozen=True)
-class Setback:
-    """Rows that go into a task of their own, to be tried again."""
+class Retry(Struct):
+    """Rows that go into a new task, to be tried again."""
 
-    members: Sequence[Member]
+    spans: list[JobSpan]
     detail: str
-    strikes: int = 0
-    alone: bool = False
+    attempts: int = 0
+    exclusive: bool = False
     delay_ms: int = 0
     waiting_for: str = ""
-    """Set where the rows are not at fault. The new task knows how long it has waited for that."""
-    suspect: bool = False
-    """They may have crashed Triton, so they run apart from other suspects, whatever their model."""
+    """What the rows wait for, if they are not at fault. The new task knows how long that has lasted."""
+    may_crash: bool = False
+    """The rows may have crashed Triton, so the new task is quarantined."""
+
+
+class TaskOutcome(Struct, omit_defaults=True):
+    """What a task reports when it ends."""
+
+    reached_triton: bool = False
+    retries: list[Retry] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    slice_rows: int | None = None
+    """How many rows suit the job's next task."""
+    limit: int | None = None
+    """The model's new number of permits."""
+    pause: str | None = None
+    """Why no task of this model should start for a moment."""
+
+
+class ClaimRefused(Exception):
+    def __init__(self, reason: str, *, newer_format: bool) -> None:
+        super().__init__(reason)
+        self.newer_format = newer_format
 
 
 class LeaseLost(Exception):
@@ -84,102 +115,95 @@ class LeaseLost(Exception):
 
 
 class Lease:
-    """One worker's claim on one task. Nothing it does has any effect once the lease is lost."""
+    """One worker's hold on one task. Nothing that it does has any effect once the lease is lost.
 
-    def __init__(self, redis: Connection, task: str, seconds: float) -> None:
-        self.task = task
-        self.token = secrets.token_hex(8)
+    `renew`, `commit` and `append` return the ids of the jobs that want no more results.
+    """
+
+    def __init__(self, redis: Connection, payloads: PayloadStore, task: str, seconds: float) -> None:
+        self.task, self.token = task, secrets.token_hex(8)
         self.pin: Pin | None = None
-        self._redis = redis
-        self._ms = round(seconds * 1000)
+        self._redis, self._payloads, self._ms = redis, payloads, round(seconds * 1000)
 
-    def claim(self, message: str) -> tuple[dict[str, Any], list[Owed]]:
-        """The JSON of `claim.lua`, and the jobs that still want something of this task."""
+    def claim(self, message: str) -> Claim:
         while True:
-            answer, *found = _CLAIM(self._redis, **self._args(message=message, lease_ms=self._ms))
-            claim = orjson.loads(answer)
-            if "filling" not in claim:
-                return claim, self._owed(*found) if found else []
+            outcome, *reply = self._run(_CLAIM, message=message, lease_ms=self._ms)
+            if outcome == b"claimed":
+                claim = decode(reply[0], type=Claim)
+                claim.pending = self._pending(*reply[1:])
+                return claim
+            if outcome != b"filling":
+                raise ClaimRefused(reply[0].decode(), newer_format=outcome == b"newer")
             time.sleep(_FILLING_SECONDS)
 
     def renew(self, permits: int, jobs: Sequence[str], run: int) -> list[str]:
-        """Returns the jobs that want no more results."""
         args = self._args(lease_ms=self._ms, permits=permits, jobs=jobs, run=run)
         return _ended(_RENEW(self._redis, (), 0, **args))
 
-    def commit(self, pieces: Sequence[Finished], busy_ms: int) -> list[str]:
-        """Returns the jobs that want no more results, among those that could give more."""
-        large = [piece for piece in pieces if len(piece.data) > payloads.LUA_BYTES]
-        if large:
-            place = [payloads.place_piece(self._redis, p.member.job, p.member.start, p.data) for p in large]
-            rows, blobs = _describe(pieces, inline_up_to=payloads.LUA_BYTES)
-            commit = _COMMIT.in_transaction(self._redis, blobs, **self._args(**rows, busy_ms=busy_ms))
+    def commit(self, pieces: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
+        if large := [piece for piece in pieces if len(piece.data) > SMALL_BYTES]:
+            staged = [self._payloads.stage_piece(each.span.job, each.span.start, each.data) for each in large]
+            args, blobs = _describe(pieces, largest_blob=SMALL_BYTES)
+            commit = _COMMIT.command(self._redis, blobs, **self._args(**args, busy_ms=busy_ms))
             try:
-                return _ended(self._redis.transaction([*place, commit])[-1])
+                return _ended(_COMMIT.send(self._redis, [("MULTI",), *staged, commit, ("EXEC",)])[-1][-1])
             except QueueFull:
                 pass  # A full Redis takes writes only from a script, which then decides who may go on.
-        rows, blobs = _describe(pieces)
-        return _ended(_COMMIT(self._redis, blobs, **self._args(**rows, busy_ms=busy_ms)))
+        args, blobs = _describe(pieces)
+        return _ended(self._run(_COMMIT, blobs, **args, busy_ms=busy_ms))
 
-    def append(self, responses: Sequence[Finished], busy_ms: int) -> list[str]:
-        """Returns the jobs that want no more results."""
-        rows, blobs = _describe(responses)
-        return _ended(_APPEND(self._redis, blobs, **self._args(responses=rows["pieces"], busy_ms=busy_ms)))
+    def append(self, responses: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
+        args, blobs = _describe(responses)
+        return _ended(self._run(_APPEND, blobs, responses=args["pieces"], busy_ms=busy_ms))
 
-    def fail(self, jobs: Sequence[tuple[str, int]], code: str, message: str) -> None:
-        failures = [{"job": job, "run": run, "code": code, "message": message} for job, run in jobs]
-        _FAIL(self._redis, **self._args(failures=failures))
+    def fail(self, runs: Mapping[str, int], code: str, message: str, row: int | None = None) -> None:
+        """Fails jobs, given as the run of each id."""
+        self._run(_FAIL, runs=runs, code=code, message=message, row=row)
 
-    def share(self, keep: Sequence[Member], *, pace: int | None, permits: int) -> None:
-        _SHARE(self._redis, **self._args(keep=keep, pace=pace, permits=permits))
+    def split_task(self, keep: Sequence[JobSpan], *, slice_rows: int | None, permits: int) -> None:
+        """Hands all of the task's rows except `keep` to other workers."""
+        self._run(_SPLIT, keep=keep, slice_rows=slice_rows, permits=permits)
 
-    def take_turns(self, labels: Sequence[str]) -> set[str]:
-        return {label.decode() for label in _TAKE_TURNS(self._redis, **self._args(labels=labels))}
+    def lock_sequence_id(self, sequence_id: str) -> bool:
+        return bool(self._run(_LOCK_SEQUENCE_ID, sequence_id=sequence_id))
 
-    def finish(
-        self,
-        *,
-        setbacks: Sequence[Setback] = (),
-        counts: Mapping[str, int] | None = None,
-        pace: int | None = None,
-        limit: int | None = None,
-        pause: str | None = None,
-        reached: bool = False,
-    ) -> None:
-        args = self._args(setbacks=[vars(setback) for setback in setbacks], counts=counts or {})
-        _FINISH(self._redis, **args, pace=pace, limit=limit, pause=pause, reached=reached)
+    def finish(self, outcome: TaskOutcome | None = None) -> None:
+        self._run(_FINISH, outcome=outcome or TaskOutcome())
 
-    def give_up(self, cause: str) -> None:
-        """Counts as a lost worker, without the wait for the lease to run out."""
-        _FINISH(self._redis, **self._args(broke=cause))
+    def give_up(self, cause: str, code: str) -> None:
+        """Hands the task back at once. If that keeps happening, its job fails with `code`."""
+        self._run(_GIVE_UP, cause=cause, code=code)
 
-    def _owed(self, members: list[bytes], stored: list[bytes | None] | None) -> list[Owed]:
-        spans = [member.decode().split() for member in members]
+    def _pending(self, span_texts: list[bytes], stored: list[bytes | None] | None) -> list[PendingWork]:
+        spans = [text.decode().split() for text in span_texts]
         if stored is None:
             keys = self._redis.keys(("job", "input"), {span[0]: None for span in spans})
             stored = self._redis.execute("MGET", *keys) if keys else []
         jobs = {
-            record["id"]: Owed(record, [], block)
-            for record, block in zip(parse_records(stored[::2]), stored[1::2], strict=True)
-            if record and record["format"] <= FORMAT and "finished_at" not in record
+            record.id: PendingWork(record, [], small_input)
+            for text, small_input in zip(stored[::2], stored[1::2], strict=True)
+            if text and (record := decode_record(text)).format <= FORMAT and not record.ended
         }
         for job_id, run, start, stop in spans:
-            if (job := jobs.get(job_id)) and job.record["run"] == int(run):
-                job.spans.extend(_gaps(job.record["done"], int(start), int(stop)))
+            if (job := jobs.get(job_id)) and job.record.run == int(run):
+                job.spans.extend(_gaps(job.record.committed, int(start), int(stop)))
         return [job for job in jobs.values() if job.spans]
 
+    def _run(self, script: Script, blobs: Sequence[bytes] = (), /, **args: Any) -> Any:
+        return script(self._redis, blobs, **self._args(**args))
+
     def _args(self, **more: Any) -> dict[str, Any]:
-        return {"task": self.task, "token": self.token, "pin": self.pin and self.pin._asdict(), **more}
+        return {"task": self.task, "token": self.token, "pin": self.pin, **more}
 
 
 def sweep(redis: Connection) -> tuple[int, int]:
-    """Does whatever is due. Returns how many tasks were rescued, and how many messages sent again."""
+    """Does whatever is due. Returns how many tasks were rescued, and how many messages were sent again."""
     rescued, resent = _SWEEP(redis, (), 0)
     return rescued, resent
 
 
-def _gaps(done: Sequence[Sequence[int]], start: int, stop: int) -> Iterator[tuple[int, int]]:
-    for begin, end in done:
+def _gaps(committed: Sequence[Span], start: int, stop: int) -> Iterator[Span]:
+    for begin, end in committed:
         if start < min(begin, stop):
             yield start, min(begin, stop)
         start = max(start, end)
@@ -188,30 +212,28 @@ def _gaps(done: Sequence[Sequence[int]], start: int, stop: int) -> Iterator[tupl
 
 
 def _describe(
-    finished: Sequence[Finished], inline_up_to: float = float("inf")
+    encoded: Sequence[EncodedPiece], largest_blob: float = float("inf")
 ) -> tuple[dict[str, list[dict[str, Any]]], list[bytes]]:
-    """The `results` and `pieces` of `commit.lua`, and their blobs."""
-    alike: dict[tuple[Any, ...], dict[str, int]] = defaultdict(dict)
+    """Returns the arguments `results` and `pieces` of `commit.lua`, and their blobs."""
+    names = ("run", "start", "stop", "failed", "grows")
+    groups: dict[tuple[Any, ...], dict[str, int]] = defaultdict(dict)
     pieces, blobs = [], []
-    for each in finished:
-        job, run, start, stop = each.member
+    for each in encoded:
+        job, run, start, stop = each.span
         rows = run, start, stop, each.failed, each.grows
-        if inline := len(each.data) <= inline_up_to:
+        if has_blob := len(each.data) <= largest_blob:
             blobs.append(each.data)
-        if each.complete and len(each.data) <= payloads.LUA_BYTES and not each.response:
-            alike[rows][job] = len(blobs)
+        if each.complete and len(each.data) <= SMALL_BYTES and not each.response:
+            groups[rows][job] = len(blobs)
         else:
-            piece = {
+            own = {
                 "job": job,
                 "blocks": each.blocks,
-                "blob": inline and len(blobs),
-                **(each.response or {}),
+                "blob": has_blob and len(blobs),
+                "response": each.response,
             }
-            pieces.append(dict(zip(_ROWS, rows, strict=True), **piece))
-    results = [
-        dict(zip(_ROWS, rows, strict=True), jobs=[*jobs], blobs=[*jobs.values()])
-        for rows, jobs in alike.items()
-    ]
+            pieces.append(dict(zip(names, rows, strict=True), **own))
+    results = [dict(zip(names, rows, strict=True), blobs=numbers) for rows, numbers in groups.items()]
     return {"results": results, "pieces": pieces}, blobs
 
 

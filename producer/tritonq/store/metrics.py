@@ -1,26 +1,26 @@
-"""Reads the figures that the scripts keep (`lua/lib/3_figures.lua`).
+"""Reads the counters that `lua/include/metrics.lua` keeps, and the lengths of the queues.
 
-They go by label: a model's name if it is in the catalogue, and the empty one for all other names.
+Counters go by label: a model's name if it is in the catalog, and the empty string for all other names.
 """
 
 from __future__ import annotations
 
 import itertools
-import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+
+from msgspec import Struct
+from msgspec.json import decode
 
 from tritonq.store.connection import Connection
 from tritonq.store.scripts import Script
 
-_FIGURES = Script("figures")
-_PARKED_CLASSES = ("alone", "small", "bulk")
+_SNAPSHOT = Script("system/snapshot")
+_TASK_CLASSES = ("alone", "small", "bulk")  # As `permits.lua` stores them.
 Counters = Counter[str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Backlog:
+class Backlog(Struct):
     queue: str
     jobs: int
     rows: int
@@ -28,69 +28,73 @@ class Backlog:
     reason: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class QueueSnapshot:
-    """How things stand at `now`. Times are milliseconds on Redis's clock."""
+class QueueSnapshot(Struct):
+    """The backlog and the workers at the time `now`. Times are milliseconds on Redis's clock."""
 
     now: int
     slot_ms: int
     models: dict[str, Backlog]
     workers: int
     consumers: dict[str, int]
+    """How many workers consume each queue."""
     used: int | None = None
     ceiling: float | None = None
 
     @property
     def slot(self) -> int:
-        """The number of the time slot that is being filled."""
+        """The number of the current time slot."""
         return self.now // self.slot_ms
 
 
 def snapshot(redis: Connection) -> QueueSnapshot:
-    fields = json.loads(_FIGURES(redis))
-    models = {label: Backlog(**each) for label, each in sorted(fields.pop("models").items())}
-    return QueueSnapshot(models=models, **fields)
+    found = decode(_SNAPSHOT(redis), type=QueueSnapshot)
+    found.models = dict(sorted(found.models.items()))
+    return found
 
 
 def totals(redis: Connection, labels: Iterable[str]) -> dict[str, Counters]:
     keys = {label: redis.key("totals", label) for label in labels}
-    return dict(zip(keys, _tallies(redis, keys.values()), strict=True))
+    return dict(zip(keys, _counters(redis, keys.values()), strict=True))
 
 
 def slots(redis: Connection, labels: Collection[str], numbers: range) -> dict[str, dict[int, Counters]]:
-    """Each label's time slots by number, without the empty ones."""
+    """Returns each label's counters by time slot, without the empty slots."""
     wanted = list(itertools.product(labels, numbers))
-    tallies = _tallies(redis, (redis.key("window", f"{number}:{label}") for label, number in wanted))
+    read = _counters(redis, (redis.key("window", f"{number}:{label}") for label, number in wanted))
     found: dict[str, dict[int, Counters]] = {label: {} for label in labels}
-    for (label, number), tally in zip(wanted, tallies, strict=True):
-        if tally:
-            found[label][number] = tally
+    for (label, number), counters in zip(wanted, read, strict=True):
+        if counters:
+            found[label][number] = counters
     return found
 
 
 def parked(redis: Connection, model: str) -> int:
-    """How many of a model's tasks wait for a permit, outside Celery's lists."""
-    return sum(
-        redis.pipeline([("ZCARD", redis.key("parked", f"{each}:{model}")) for each in _PARKED_CLASSES])
-    )
+    """Returns how many of a model's tasks wait for a permit, outside Celery's lists."""
+    return sum(redis.pipeline([("ZCARD", redis.key("parked", f"{each}:{model}")) for each in _TASK_CLASSES]))
 
 
-def histogram(tally: Counters, name: str) -> dict[int, int]:
-    """How many durations fell into each bucket, in ascending order."""
+def queued_messages(redis: Connection) -> Counter[str]:
+    """Returns how many messages wait in each Celery queue, which has a list for each priority."""
+    waiting: Counter[str] = Counter()
+    for name in map(bytes.decode, redis.execute("SMEMBERS", redis.key("lists"))):
+        waiting[name.partition(":")[0]] += redis.execute("LLEN", redis.key("celery", name))
+    return +waiting
+
+
+def histogram(counters: Counters, name: str) -> dict[int, int]:
+    """Returns how many durations fell into each bucket, in ascending order."""
     start = f"{name}:"
-    buckets = [(int(field.removeprefix(start)), n) for field, n in tally.items() if field.startswith(start)]
-    return dict(sorted(buckets))
+    return dict(sorted((int(k.removeprefix(start)), n) for k, n in counters.items() if k.startswith(start)))
 
 
 def bucket_top(bucket: int) -> float:
-    """The longest duration that a bucket holds, in seconds."""
+    """Returns the longest duration that a bucket holds, in seconds."""
     return float(2 ** (bucket / 2) / 1000)
 
 
-def _tallies(redis: Connection, keys: Iterable[str]) -> list[Counters]:
+def _counters(redis: Connection, keys: Iterable[str]) -> list[Counters]:
     commands = [("HGETALL", key) for key in keys]
-    return [_tally(flat) for flat in redis.pipeline(commands)] if commands else []
-
-
-def _tally(flat: Sequence[bytes]) -> Counters:
-    return Counter({field.decode(): int(count) for field, count in zip(flat[::2], flat[1::2], strict=True)})
+    return [
+        Counter(dict(zip(map(bytes.decode, flat[::2]), map(int, flat[1::2]), strict=True)))
+        for flat in (redis.pipeline(commands) if commands else ())
+    ]

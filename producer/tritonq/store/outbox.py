@@ -1,66 +1,55 @@
-"""The outbox: notices that a job has ended, which stay until a worker has delivered them or given up."""
+"""Notifications that a job has ended. Each stays in the outbox until a worker delivers it or gives up."""
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
+from msgspec import Struct, field
+from msgspec.json import decode
+
+from tritonq.core.record import JobRecord
 from tritonq.store.connection import Connection
-from tritonq.store.jobs import Snapshot
 from tritonq.store.scripts import Script
 
-_CLAIM, _SETTLE = Script("notice_claim"), Script("notice_settle")
-Kind = Literal["webhook", "on_done"]
+_CLAIM, _SETTLE = Script("system/outbox_claim"), Script("system/outbox_settle")
+Channel = Literal["webhook", "on_done"]
 
 
-@dataclass(frozen=True)
-class Notification:
+class Notification(Struct):
     """One leased attempt. The `id` is the same in every attempt, and differs for each run of a job."""
 
     id: str
     token: str
-    attempt: int
+    attempt: int = field(name="attempts")
     receiver: str
-    """Equal for notices that go to the same server."""
-    job: Snapshot
-    """The job as it ended."""
+    """The same for all notifications that go to one server."""
+    job: JobRecord
+    """The record at the moment that the job ended."""
 
 
 def claim(
     redis: Connection,
-    kind: Kind,
+    kind: Channel,
     *,
-    courier: str,
+    loop: str,
     token: str,
     lease: float,
-    room: int,
-    share: int,
+    limit: int,
+    receiver_limit: int,
     busy: Mapping[str, int],
 ) -> list[Notification]:
-    """Up to `room` notices, and for one receiver up to `share` less the number in `busy`."""
-    now, *texts = _CLAIM(
-        redis, kind=kind, courier=courier, token=token, lease_ms=_ms(lease), room=room, share=share, busy=busy
-    )
-    return [
-        Notification(each["id"], token, each["attempts"], each["receiver"], Snapshot(each["job"], now, None))
-        for each in map(json.loads, texts)
-    ]
+    """Leases up to `limit` notifications. A receiver gets `receiver_limit`, less its count in `busy`."""
+    limits = {"limit": limit, "receiver_limit": receiver_limit, "busy": busy}
+    texts = _CLAIM(redis, kind=kind, loop=loop, token=token, lease_ms=math.ceil(1000 * lease), **limits)
+    return [decode(text, type=Notification) for text in texts]
 
 
 def settle(
-    redis: Connection, notice: Notification, error: str | None = None, retry_in: float | None = None
+    redis: Connection, notification: Notification, error: str | None = None, retry_in: float | None = None
 ) -> None:
-    """With no error the notice is delivered. With one it has failed, unless it has a `retry_in`."""
-    if retry_in is None:
-        _SETTLE(
-            redis, id=notice.id, token=notice.token, state="failed" if error else "delivered", error=error
-        )
-    else:
-        _SETTLE(redis, id=notice.id, token=notice.token, state="pending", error=error, delay_ms=_ms(retry_in))
-
-
-def _ms(seconds: float) -> int:
-    return math.ceil(1000 * seconds)
+    """Marks a notification as delivered, or with an `error` as failed, or with `retry_in` as due again."""
+    state = "pending" if retry_in is not None else "failed" if error else "delivered"
+    delay_ms = math.ceil(1000 * (retry_in or 0))
+    _SETTLE(redis, id=notification.id, token=notification.token, state=state, error=error, delay_ms=delay_ms)

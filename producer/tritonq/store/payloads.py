@@ -1,72 +1,79 @@
-"""Where a large job's tensors are kept: its blocks in one hash, and its finished pieces in another."""
+"""Where inputs and outputs are kept when they are too large to pass through a script."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from tritonq.store.connection import Command, Connection
 from tritonq.store.scripts import Script
 
-_KEEP_UPLOAD = Script("keep_upload")
+SMALL_BYTES = 64 * 1024
+"""A payload of up to this size is small, and travels through the scripts. Lua hashes every byte it sees."""
 UPLOAD_TTL_MS = 60_000
-_UPLOAD_AHEAD_BYTES = 8 << 20
-LUA_BYTES = 64 * 1024
-"""Lua hashes every byte of a string that it sees, so anything larger goes around the scripts."""
+Field = int | str
+"""A part of a job's input: a block's number, "index" or "cuts"."""
+_KEEP_UPLOAD = Script("jobs/keep_upload")
+_PIPELINED_BYTES = 8 << 20
 
 
-def upload(redis: Connection, job_id: str, fields: Iterable[tuple[int | str, Sequence[Any]]]) -> None:
-    """Adds to an input that expires unless its submit follows. Each value comes as the buffers that make it.
+class PayloadStore(Protocol):
+    """Holds the bytes of large payloads. The scripts decide which belong to a job, and for how long."""
 
-    Several are sent before any reply is read, so that Redis stores one while the next is on its way.
-    """
-    key, size = redis.key("input", job_id), 0
-    keep = _KEEP_UPLOAD.in_transaction(redis, id=job_id, ttl_ms=UPLOAD_TTL_MS)
-    commands: list[Command] = []
-    for field, buffers in fields:
-        views = [memoryview(buffer) for buffer in buffers]
-        value = [view.cast("B") for view in views if view.nbytes]
-        commands += [("MULTI",), ("HSET", key, field, value), keep, ("EXEC",)]
-        if (size := size + sum(map(len, value))) >= _UPLOAD_AHEAD_BYTES:
-            redis.pipeline(commands)
-            commands, size = [], 0
-    if commands:
-        redis.pipeline(commands)
+    def write_input(self, job_id: str, fields: Iterable[tuple[Field, Sequence[Any]]]) -> None:
+        """Adds fields, each given as a list of buffers, to an upload that expires unless it is submitted."""
 
+    def discard_input(self, job_id: str) -> None:
+        """Removes an upload that will not be submitted."""
 
-def abandon_upload(redis: Connection, job_id: str) -> None:
-    redis.pipeline([("UNLINK", redis.key("input", job_id))], patience=0)
+    def read_input(self, job_id: str, field: Field) -> bytes | None: ...
+
+    def stage_piece(self, job_id: str, start: int, data: bytes) -> Command:
+        """Returns the Redis command that adds a piece, to be sent in one transaction with its commit."""
+
+    def read_piece(self, job_id: str, start: int, stop: int) -> bytes | None:
+        """Returns None if the piece is gone, or if its rows have been committed again in other pieces."""
+
+    def read_response(self, job_id: str, number: int) -> bytes | None: ...
 
 
-def read_input(redis: Connection, job_id: str, field: int | str) -> bytes | None:
-    data: bytes | None = redis.execute("HGET", redis.key("input", job_id), field)
-    return data
+class RedisPayloads:
+    """Keeps a job's input blocks in one Redis hash, and its output in another."""
 
+    def __init__(self, redis: Connection) -> None:
+        self._redis = redis
 
-def place_piece(redis: Connection, job_id: str, start: int, data: bytes) -> Command:
-    """The command that puts a piece in its place, for the commit in the same transaction to keep or drop."""
-    return ("HSETNX", redis.key("output", job_id), f"piece:{start}", [memoryview(data)])
+    def write_input(self, job_id: str, fields: Iterable[tuple[Field, Sequence[Any]]]) -> None:
+        key, size = self._redis.key("input", job_id), 0
+        keep = _KEEP_UPLOAD.command(self._redis, id=job_id, ttl_ms=UPLOAD_TTL_MS)
+        commands: list[Command] = []
+        # Several blocks are sent before any reply is read, so Redis stores one while the next is on its way.
+        for field, buffers in fields:
+            value = [view.cast("B") for buffer in buffers if (view := memoryview(buffer)).nbytes]
+            commands += [("MULTI",), ("HSET", key, field, value), keep, ("EXEC",)]
+            if (size := size + sum(map(len, value))) >= _PIPELINED_BYTES:
+                _KEEP_UPLOAD.send(self._redis, commands)
+                commands, size = [], 0
+        if commands:
+            _KEEP_UPLOAD.send(self._redis, commands)
 
+    def discard_input(self, job_id: str) -> None:
+        self._redis.execute("UNLINK", self._redis.key("input", job_id), patience=0)
 
-def read_piece(redis: Connection, job_id: str, start: int, stop: int) -> bytes | None:
-    """None if it is gone, or if these rows have since been committed again in other pieces."""
-    stored: list[bytes | None] = redis.execute(
-        "HMGET", redis.key("output", job_id), f"piece:{start}", f"stop:{start}"
-    )
-    return stored[0] if stored[1] == b"%d" % stop else None
+    def read_input(self, job_id: str, field: Field) -> bytes | None:
+        data: bytes | None = self._redis.execute("HGET", self._redis.key("input", job_id), field)
+        return data
 
+    def stage_piece(self, job_id: str, start: int, data: bytes) -> Command:
+        return ("HSETNX", self._redis.key("output", job_id), f"piece:{start}", [memoryview(data)])
 
-def read_response(redis: Connection, job_id: str, number: int) -> bytes | None:
-    data: bytes | None = redis.execute("HGET", redis.key("output", job_id), f"response:{number}")
-    return data
+    def read_piece(self, job_id: str, start: int, stop: int) -> bytes | None:
+        data, stored_stop = self._read_output(job_id, f"piece:{start}", f"stop:{start}")
+        return data if stored_stop == b"%d" % stop else None
 
+    def read_response(self, job_id: str, number: int) -> bytes | None:
+        return self._read_output(job_id, f"response:{number}")[0]
 
-def piece_start(redis: Connection, job_id: str, position: int) -> int:
-    """The start of the last piece that starts at or before a position, or 0."""
-    key, cursor, best = redis.key("output", job_id), b"0", 0
-    while True:
-        cursor, found = redis.execute("HSCAN", key, cursor, "MATCH", "stop:*", "COUNT", 1000)
-        starts = (int(field.removeprefix(b"stop:")) for field in found[::2])
-        best = max([best, *(start for start in starts if start <= position)])
-        if cursor == b"0":
-            return best
+    def _read_output(self, job_id: str, *fields: str) -> list[bytes | None]:
+        """Does not wait out an outage, because the reader does, for as long as its caller allows."""
+        return list(self._redis.execute("HMGET", self._redis.key("output", job_id), *fields, patience=0))

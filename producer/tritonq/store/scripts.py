@@ -1,56 +1,38 @@
-"""Loads and runs the Lua scripts. `lua/lib/01_core.lua` describes how they take their arguments."""
+"""Assembles and runs the Lua scripts. `lua/include/script.lua` describes how they get their arguments."""
 
 from __future__ import annotations
 
 import hashlib
-import json
 import re
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from importlib.resources import files
 from typing import Any
 
-import orjson
-from redis.exceptions import NoScriptError
+import msgspec
+from redis.exceptions import NoScriptError, ResponseError
 
+from tritonq.core.errors import ScriptError
+from tritonq.core.options import drop_none
 from tritonq.store.connection import Command, Connection
 
-FORMAT = 1
 _FOLDER = files("tritonq.store") / "lua"
-to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
-
-
-def drop_none(**fields: Any) -> dict[str, Any]:
-    """The fields that are not None, since JSON's null is not Lua's nil."""
-    return {name: value for name, value in fields.items() if value is not None}
+_encode = msgspec.json.Encoder(enc_hook=str).encode  # The hook is for subclasses of str, such as NumPy's.
 
 
 class Script:
+    """A file in `lua/`. Redis has no `require`, so the modules that it requires are put in front of it."""
+
     def __init__(self, name: str, *, works_when_full: bool = True) -> None:
-        self._name = name
+        self._file = f"{name}.lua"
         self._flags = " flags=allow-oom" if works_when_full else ""
-
-    @cached_property
-    def _source(self) -> bytes:
-        body = (_FOLDER / f"{self._name}.lua").read_text("utf-8")
-        source = f"local reply = (function()\n{body}\nend)()\nwrite_jobs() write_figures() return reply"
-        # Lua makes each function anew at every run, so a script gets only those that it needs.
-        for statement in reversed(_library()):
-            function = re.match(r"local function (\w+)", statement)
-            if not function or re.search(rf"\b{function[1]}\(", source):
-                source = statement + source
-        return f"#!lua{self._flags}\n{source}".encode()
-
-    @cached_property
-    def _sha(self) -> str:
-        return hashlib.sha1(self._source, usedforsecurity=False).hexdigest()
 
     def __call__(
         self, redis: Connection, blobs: Sequence[bytes] = (), patience: float | None = None, /, **args: Any
     ) -> Any:
-        return self.followed_by(redis, [], blobs, args, patience)[0]
+        return self.run_before(redis, [], blobs, args, patience)[0]
 
-    def followed_by(
+    def run_before(
         self,
         redis: Connection,
         commands: Sequence[Command],
@@ -58,28 +40,65 @@ class Script:
         args: dict[str, Any],
         patience: float | None = None,
     ) -> list[Any]:
-        """The replies of the script and of the commands that follow it on the same connection."""
+        """Runs the script and then `commands` on one connection, and returns all their replies."""
         arguments = _arguments(redis, blobs, args)
         try:
-            return redis.pipeline([("EVALSHA", self._sha, *arguments), *commands], patience=patience)
+            return self.send(redis, [("EVALSHA", self._sha, *arguments), *commands], patience)
         except NoScriptError:
-            return redis.pipeline([("EVAL", self._source, *arguments), *commands], patience=patience)
+            return self.send(redis, [("EVAL", self._source, *arguments), *commands], patience)
 
-    def in_transaction(self, redis: Connection, blobs: Sequence[bytes] = (), /, **args: Any) -> Command:
-        """The command, with the source: an unknown hash would leave the others done without the script."""
+    def command(self, redis: Connection, blobs: Sequence[bytes] = (), /, **args: Any) -> Command:
+        """Returns a command for a transaction. It has the source: an unknown hash would skip the script."""
         return ("EVAL", self._source, *_arguments(redis, blobs, args))
 
+    def send(
+        self, redis: Connection, commands: Sequence[Command], patience: float | None = None
+    ) -> list[Any]:
+        """Sends commands that include this script, and reports an error in it with its file and line."""
+        try:
+            return redis.pipeline(commands, patience=patience)
+        except NoScriptError:
+            raise
+        except ResponseError as error:
+            number = int(re.findall(r"user_script:(\d+)", str(error))[0])
+            problem = re.sub(r"user_script:\d+: | script: \w+, on @user_script:\d+\.", "", str(error))
+            raise ScriptError(
+                f"a Redis script failed at {self._lines[number - 1][0]} ({problem}): unless something else "
+                "has changed tritonq's keys, this is a bug in tritonq, so please report it"
+            ) from None
 
-@cache
-def _library() -> list[str]:
-    """The top-level statements of `lua/lib`, in order. Each begins with `local`."""
-    text = "".join(file.read_text("utf-8") for file in sorted((_FOLDER / "lib").iterdir(), key=str))
-    return re.split(r"(?m)^(?=local )", re.sub(r"(?m)^ *--.*\n", "", text))
+    @cached_property
+    def _lines(self) -> list[tuple[str, str]]:
+        """Each line of the assembled script, with the file and line number that it comes from."""
+        opening = [
+            f"#!lua{self._flags}",
+            "local modules = {} local function require(n) return modules[n] end",
+        ]
+        lines, included = [(self._file, line) for line in opening], set()
+
+        def add(file: str, target: str) -> None:
+            text = _FOLDER.joinpath(file).read_text("utf-8")
+            for name in re.findall(r"require '(\w+)'", text):
+                if name not in included:
+                    included.add(name)
+                    add(f"include/{name}.lua", f"modules.{name}")
+            numbered = [(f"{file}:{number}", line) for number, line in enumerate(text.splitlines(), 1)]
+            lines.extend([(file, f"{target} = (function()"), *numbered, (file, "end)()")])
+
+        add(self._file, "local reply")
+        return [
+            *lines,
+            (self._file, "for _, write in ipairs(modules.script.at_exit) do write() end return reply"),
+        ]
+
+    @cached_property
+    def _source(self) -> bytes:
+        return "\n".join(line for _, line in self._lines).encode()
+
+    @cached_property
+    def _sha(self) -> str:
+        return hashlib.sha1(self._source, usedforsecurity=False).hexdigest()
 
 
 def _arguments(redis: Connection, blobs: Sequence[bytes], args: dict[str, Any]) -> Command:
-    given = drop_none(**args)
-    try:
-        return (0, redis.prefix, orjson.dumps(given), *blobs)
-    except TypeError:  # orjson is quicker, but takes no named tuple, huge int or subclass of str as a key.
-        return (0, redis.prefix, to_json(given), *blobs)
+    return (0, redis.prefix, _encode(drop_none(**args)), *blobs)  # JSON's null would not be Lua's nil.

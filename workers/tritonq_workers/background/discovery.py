@@ -1,105 +1,87 @@
-"""Surveys Triton, and keeps the catalogue in Redis up to date."""
+"""Asks Triton for its models, and keeps the catalog in Redis up to date."""
 
 from __future__ import annotations
 
 import contextlib
 import time
+from dataclasses import replace
 from typing import Any
 
+from tritonq.core.status import ModelInfo
 from tritonq.store import catalog
-from tritonq.store.connection import Connection
-from tritonq_workers.planning.pacing import permit_range
+from tritonq.store.catalog import CatalogEntry, ReplicaInfo
+from tritonq_workers.execution.runtime import Runtime
+from tritonq_workers.planning.limits import permit_range
 from tritonq_workers.planning.spec import ModelSpec, TensorSpec
-from tritonq_workers.settings import WorkerSettings
-from tritonq_workers.triton.pool import ReplicaPool, ReplicaPools, Unavailable
+from tritonq_workers.triton.pool import Unavailable
 
-SURVEY_SECONDS = 1.0
+DISCOVERY_SECONDS = 1.0
 _CONFIG_SECONDS = 5.0
-Json = dict[str, Any]
 
 
-class Publisher:
-    def __init__(self, settings: WorkerSettings, redis: Connection, fleets: ReplicaPools) -> None:
-        self._settings, self._redis, self._fleets = settings, redis, fleets
-        self._told: dict[str, Json] = {}
-        self._told_all_at = 0.0
+class Discovery:
+    def __init__(self, runtime: Runtime) -> None:
+        self._settings, self._redis, self._pools = runtime.settings, runtime.redis, runtime.pools
+        self._published: dict[str, ModelInfo] = {}
+        self._published_all_at = 0.0
         self._inherited: list[str] = []
-        """What the catalogue held at our start. Some of it may have gone while no worker ran."""
+        """The models in the catalog when this worker started. Some may have been removed since."""
 
     def publish(self) -> None:
-        if not self._told_all_at:
+        if not self._published_all_at:
             self._inherited = list(catalog.entries(self._redis))
-        for fleet in self._fleets.all:
-            fleet.survey()
-        entries, about = {}, {}
-        models = self._models()
-        for model in models | set(self._settings.models):
-            entries[model] = {"queue": self._settings.of_model(model).queue}
+        for pool in self._pools.all:
+            pool.refresh()
+        listed = {name for pool in self._pools.all for name in pool.listed() if self._pools.of(name) is pool}
+        entries = {
+            name: CatalogEntry(self._settings.of_model(name).queue)
+            for name in {*listed, *self._settings.models}
+        }
+        infos = {}
+        for name in listed:
             with contextlib.suppress(Unavailable):
-                if model in models:
-                    limits, about[model] = self._describe(model, self._fleets.of(model))
-                    entries[model] |= limits
+                infos[name] = self._describe(name, entries[name])
 
-        # A model leaves the catalogue only on the word of every replica.
-        replicas = [replica for fleet in self._fleets.all for replica in fleet.replicas]
+        # A model leaves the catalog only when every replica is up and none lists it.
+        replicas = [replica for pool in self._pools.all for replica in pool.replicas]
         all_up = bool(replicas) and not any(replica.problem for replica in replicas)
-        gone = [model for model in (*self._told, *self._inherited) if model not in entries] if all_up else []
-        told_all = time.monotonic() - self._told_all_at > _CONFIG_SECONDS
-        catalog.publish(
-            self._redis,
-            entries,
-            about={model: each for model, each in about.items() if told_all or each != self._told.get(model)},
-            gone=gone,
-            replicas={
-                replica.address: {
-                    "up": replica.problem is None,
-                    "problem": replica.problem,
-                    "models": {name: sorted(versions, key=int) for name, versions in replica.ready.items()},
-                }
-                for replica in replicas
-            },
-        )
-        self._told = {model: each for model, each in (self._told | about).items() if model not in gone}
+        gone = [name for name in (*self._published, *self._inherited) if all_up and name not in entries]
+        publish_all = time.monotonic() - self._published_all_at > _CONFIG_SECONDS
+        changed = [info for name, info in infos.items() if publish_all or info != self._published.get(name)]
+        reports = {
+            each.address: ReplicaInfo(
+                not each.problem, each.problem, {m: sorted(v, key=int) for m, v in each.ready.items()}
+            )
+            for each in replicas
+        }
+        catalog.publish(self._redis, entries, changed, gone, reports)
+        self._published = {name: info for name, info in (self._published | infos).items() if name not in gone}
         self._inherited = [] if all_up else self._inherited
-        self._told_all_at = time.monotonic() if told_all else self._told_all_at
+        self._published_all_at = time.monotonic() if publish_all else self._published_all_at
 
-    def _models(self) -> set[str]:
-        """Those that their own fleet lists, or listed when it last answered."""
-        return {
-            model
-            for fleet in self._fleets.all
-            for replica in fleet.replicas
-            for model in (*replica.ready, *replica.not_ready)
-            if self._fleets.of(model) is fleet
-        }
-
-    def _describe(self, model: str, fleet: ReplicaPool) -> tuple[Json, Json]:
-        """The model's limits for the scripts, and its description for people."""
-        if not (versions := fleet.versions(model)):
-            last = self._told.get(model, {"config": {}, "metadata": {}})
-            return {}, last | {"ready": False, "versions": []}
-        described = fleet.describe(model, versions[-1], max_age=_CONFIG_SECONDS)
-        spec, settings = described.spec, self._settings.of_model(model)
-        replicas = sum(1 for replica in fleet.replicas if not replica.problem and model in replica.ready)
-        fewest, most = permit_range(spec, max(1, replicas), settings)
+    def _describe(self, name: str, entry: CatalogEntry) -> ModelInfo:
+        """Returns the model's description, and fills in its limits in `entry` if it is ready."""
+        pool, settings = self._pools.of(name), self._settings.of_model(name)
+        if not (versions := pool.versions(name)):
+            unknown = ModelInfo(name=name, ready=False, versions=[], config={}, metadata={})
+            return replace(self._published.get(name, unknown), ready=False, versions=[])
+        spec, config, _ = pool.describe(name, versions[-1], max_age=_CONFIG_SECONDS)
+        replicas = sum(1 for replica in pool.replicas if not replica.problem and name in replica.ready)
+        entry.min_permits, entry.max_permits = permit_range(spec, max(1, replicas), settings)
+        entry.max_batch_size = spec.max_batch_size
         batch = min(spec.max_batch_size, settings.batch_size or spec.max_batch_size)
-        batch = batch or self._settings.declared_batch_size(model) or False
-        limits = {
-            "fewest": fewest,
-            "most": most,
-            "max_batch_size": spec.max_batch_size,
-            "chunk_rows": False if spec.sequence_slots else 1 if spec.decoupled else batch,
-        }
+        batch = batch or self._settings.declared_batch_size(name) or False
+        entry.chunk_rows = False if spec.sequence_slots else 1 if spec.decoupled else batch
         metadata = {
-            "name": model,
+            "name": name,
             "versions": versions,
-            "platform": described.config.get("platform") or described.config.get("backend", ""),
-            "inputs": [_tensor(each, spec) for each in spec.inputs.values()],
-            "outputs": [_tensor(each, spec) for each in spec.outputs.values()],
+            "platform": config.get("platform") or config.get("backend", ""),
+            "inputs": [_tensor_metadata(each, spec) for each in spec.inputs.values()],
+            "outputs": [_tensor_metadata(each, spec) for each in spec.outputs.values()],
         }
-        return limits, {"ready": True, "versions": versions, "config": described.config, "metadata": metadata}
+        return ModelInfo(name=name, ready=True, versions=versions, config=config, metadata=metadata)
 
 
-def _tensor(tensor: TensorSpec, spec: ModelSpec) -> Json:
+def _tensor_metadata(tensor: TensorSpec, spec: ModelSpec) -> dict[str, Any]:
     shape = [-1, *tensor.dims] if spec.max_batch_size else list(tensor.dims)
     return {"name": tensor.name, "datatype": tensor.datatype, "shape": shape}

@@ -6,7 +6,7 @@ import contextlib
 import os
 import socket
 import time
-from typing import Any
+from collections.abc import Iterable
 
 from tritonq.core.errors import StoreUnavailable
 from tritonq.store import catalog
@@ -19,33 +19,19 @@ _STALLED_SECONDS = 5.0
 class Presence:
     def __init__(self, redis: Connection, name: str, *, slots: int, processes: int) -> None:
         self._redis, self._name = redis, f"{name}/{os.getpid()}"  # Celery's default name is not unique.
-        self._worker = {
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "slots": slots,
-            "processes": processes,
-        }
-        self._queues: dict[str, bool] = {}
-        self._ticked_at = 0.0
+        self._worker = catalog.WorkerInfo(socket.gethostname(), os.getpid(), slots, processes, queues={})
+        self._updated_at = 0.0
 
-    def greet(self, queues: list[str]) -> None:
-        """Checks in before the first task, which is then spread over this worker too."""
-        self._queues, self._ticked_at = dict.fromkeys(queues, True), time.monotonic()
-        with contextlib.suppress(StoreUnavailable):
-            self.report()
-
-    def tick(self, consumer: Any) -> None:
-        """Called from Celery's own event loop, so it stops when that loop does."""
-        queues = consumer.task_consumer.queues if consumer.task_consumer else ()
-        self._queues = {queue.name: True for queue in queues if consumer.task_consumer.consuming_from(queue)}
-        self._ticked_at = time.monotonic()
+    def update(self, queues: Iterable[str]) -> None:
+        """Celery's event loop calls this regularly, so the worker counts as gone if that loop stalls."""
+        self._worker.queues, self._updated_at = dict.fromkeys(queues, True), time.monotonic()
 
     def report(self) -> None:
-        consuming = self._queues and time.monotonic() - self._ticked_at < _STALLED_SECONDS
-        catalog.check_in(
-            self._redis, self._name, {**self._worker, "queues": self._queues} if consuming else None
-        )
+        consuming = self._worker.queues and time.monotonic() - self._updated_at < _STALLED_SECONDS
+        catalog.check_in(self._redis, self._name, self._worker if consuming else None)
 
-    def leave(self) -> None:
+    def report_now(self, queues: Iterable[str]) -> None:
+        """Checks in without waiting for the loop, or with no queues checks out."""
+        self.update(queues)
         with contextlib.suppress(StoreUnavailable):
-            catalog.check_in(self._redis, self._name, None)
+            self.report()

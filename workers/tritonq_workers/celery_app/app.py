@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import logging
 import mmap
 import os
@@ -16,9 +17,13 @@ from tritonq.core.errors import StoreUnavailable
 from tritonq.core.per_process import PerProcess
 from tritonq.store import catalog
 from tritonq.store.connection import Connection
+from tritonq_workers.background.discovery import DISCOVERY_SECONDS, Discovery
+from tritonq_workers.background.heartbeat import HEARTBEAT_SECONDS, renew_leases
+from tritonq_workers.background.loop import Loop
 from tritonq_workers.celery_app.bootsteps import BackgroundStep, PresenceStep
 from tritonq_workers.celery_app.broker import DEFAULT_QUEUE, broker_settings
 from tritonq_workers.celery_app.internals import Consumer, Request, choose_pool
+from tritonq_workers.celery_app.tuning import keep_freed_memory
 from tritonq_workers.execution.runtime import Runtime
 from tritonq_workers.execution.task import JobsFailed, run_task
 from tritonq_workers.logs import set_up_logs
@@ -35,7 +40,8 @@ class App(Celery):  # type: ignore[misc]
         self.redis = Connection(settings)
         self._known_models: set[str] = set()
         self._shutting_down = mmap.mmap(-1, 1)  # A flag in shared memory, so that forked children see it.
-        self._runtime = PerProcess(lambda: Runtime(settings, lambda: self._shutting_down[0] == 1).start())
+        self._runtime = PerProcess(self._start_runtime)
+        self._loops = PerProcess(list[Loop])
         self._runtime_lock = threading.Lock()
 
         queues = {DEFAULT_QUEUE, settings.queue, *(settings.of_model(m).queue for m in settings.models)}
@@ -77,6 +83,17 @@ class App(Celery):  # type: ignore[misc]
                 self._known_models.add(model)
         return model in self._known_models
 
+    def _start_runtime(self) -> Runtime:
+        keep_freed_memory()
+        gc.freeze()  # Spares each full collection a walk through Celery's and gRPC's objects.
+        runtime = Runtime(self.settings, lambda: self._shutting_down[0] == 1)
+        discovery = Loop("discovery", Discovery(runtime).publish, DISCOVERY_SECONDS)
+        discovery.step()
+        for loop in (discovery, Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)):
+            self._loops.get().append(loop)
+            loop.start()
+        return runtime
+
     def _set_up_logs(self, loglevel: int | str | None = None, logfile: str | None = None, **_: Any) -> None:
         set_up_logs(self.settings.log_format, loglevel or logging.INFO, logfile)
 
@@ -88,8 +105,8 @@ class App(Celery):  # type: ignore[misc]
         self._shutting_down[0] = 1
 
     def _stop(self, **_: Any) -> None:
-        if runtime := self._runtime.take():
-            runtime.stop()
+        for loop in self._loops.get():
+            loop.stop()
 
 
 def run(task: Any, task_id: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tritonq_workers.background.loop import Loop
 from tritonq_workers.background.presence import PRESENCE_SECONDS, Presence
 from tritonq_workers.background.sweeper import SWEEP_SECONDS, sweep
 from tritonq_workers.celery_app.internals import set_up_pool
-from tritonq_workers.celery_app.process import use_batch_scheduling
+from tritonq_workers.celery_app.tuning import use_batch_scheduling
 from tritonq_workers.notifications.delivery import delivery_loops
 
 
@@ -46,7 +46,7 @@ class BackgroundStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def stop(self, worker: Any) -> None:
         for loop in self._loops:
             loop.stop()
-        worker.presence.leave()
+        worker.presence.report_now([])
 
     terminate = stop
 
@@ -59,8 +59,16 @@ class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
     def start(self, consumer: Any) -> None:
         presence = consumer.controller.presence
-        presence.greet([queue.name for queue in consumer.task_consumer.queues])
-        self._timer = consumer.timer.call_repeatedly(PRESENCE_SECONDS, presence.tick, (consumer,))
+        # Check in before the first task, so that a large job is spread over this worker too.
+        presence.report_now(queue.name for queue in consumer.task_consumer.queues)
+
+        def update() -> None:
+            source = consumer.task_consumer
+            presence.update(
+                each.name for each in (source.queues if source else ()) if source.consuming_from(each)
+            )
+
+        self._timer = consumer.timer.call_repeatedly(PRESENCE_SECONDS, update)
 
     def stop(self, consumer: Any) -> None:
         if self._timer is not None:

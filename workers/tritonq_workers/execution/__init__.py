@@ -1,1 +1,1 @@
-"""One Celery task, from its claim to its finish. Start reading at `task.py`."""
+"""Internal. Runs one Celery task, from its claim to its finish. Start reading at `task.py`."""

@@ -1,95 +1,79 @@
-"""Calls in flight, and those among them that are one request and one answer."""
+"""A chunk on its way through Triton, and the usual kind of call: one request with one answer."""
 
 from __future__ import annotations
 
-import contextlib
 import queue
-import time
-from dataclasses import dataclass
-from typing import Any
-
-import grpc
+from typing import Any, NamedTuple
 
 from tritonq.core.tensors import Array
-from tritonq_workers.planning.chunks import Chunk, Kind, Segment
+from tritonq_workers.planning.chunks import Chunk, ChunkKind, Clock, Segment
 from tritonq_workers.planning.spec import ModelSpec
-from tritonq_workers.triton.failures import Cause, Failure
-from tritonq_workers.triton.grpc import wire
-from tritonq_workers.triton.replica import Headers, Replica, failure_of
+from tritonq_workers.triton.failures import Cause, Failure, TritonError
+from tritonq_workers.triton.replica import Replica
+from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, InferRequest
 
 Answers = list[tuple[Segment, dict[str, Array]]]
-YOUNG_SECONDS = 0.3
-"""A call this young is left to finish. Triton before 2.53 can crash when a cancellation meets its answer."""
 
 
-@dataclass(frozen=True)
-class Route:
+class CallContext(NamedTuple):
     """What all the calls of a task have in common."""
 
     spec: ModelSpec
-    head: bytes
-    headers: Headers
+    request: InferRequest
+    """A request with everything but its inputs."""
     inbox: queue.SimpleQueue[Any]
+    clock: Clock
 
 
 class Call:
-    """One chunk on one replica. It puts itself in the inbox when it has ended."""
+    """One chunk on one replica. When the call ends, it puts itself in the task's inbox."""
 
-    def __init__(self, route: Route, replica: Replica, chunk: Chunk, timeout: float) -> None:
-        self.route, self.replica, self.chunk = route, replica, chunk
-        self.sent_at = self.heard_at = time.monotonic()
+    def __init__(self, context: CallContext, replica: Replica, chunk: Chunk, timeout: float) -> None:
+        self.context, self.replica, self.chunk = context, replica, chunk
+        self.sent_at = self.heard_at = context.clock()
         self._timeout = timeout
-        self._time_left = max([segment.job.deadline for segment in chunk.segments]) - self.sent_at
-        self._time_left += YOUNG_SECONDS
-        self._headers = replica.headers() + route.headers
-        self._rpc: Any = None
+        last_deadline = max([segment.job.deadline for segment in chunk.segments])
+        self._time_left = last_deadline - self.sent_at + CANCEL_GRACE_SECONDS
 
     def outcome(self) -> Answers | Failure:
         raise NotImplementedError
 
     def cancel(self) -> None:
-        self._rpc.cancel()
+        raise NotImplementedError
 
-    def check_silence(self) -> None:
-        """Only a stream needs this: its gRPC deadline is the job's, and the timeout is for each response."""
+    def check_timeout(self) -> None:
+        """Cancels a stream whose next response is overdue. Other calls time out by themselves."""
 
     def join(self) -> None:
-        """Waits until a canceled call has let go of what it holds in Triton."""
+        """Waits until a canceled call has freed what it holds in Triton."""
 
-    def _report(self, *_: object) -> None:
-        self.heard_at = time.monotonic()
+    def _timed_out(self) -> Failure:
+        return Failure(Cause.TIMEOUT, f"Triton gave no answer within {self._timeout:g} s (request_timeout)")
+
+    def _report_end(self) -> None:
+        self.heard_at = self.context.clock()
         self.replica.count_call(-1)
-        self.route.inbox.put(self)
+        self.context.inbox.put(self)
 
 
 class UnaryCall(Call):
-    def __init__(self, route: Route, replica: Replica, chunk: Chunk, timeout: float) -> None:
-        super().__init__(route, replica, chunk, timeout)
-        request = wire.encode_request(route.head, [segment.tensors for segment in chunk.segments])
-        self._send(request, timeout=min(timeout, self._time_left), metadata=self._headers)
+    def __init__(self, context: CallContext, replica: Replica, chunk: Chunk, timeout: float) -> None:
+        super().__init__(context, replica, chunk, timeout)
+        request = context.request._replace(inputs=[segment.tensors for segment in chunk.segments])
+        self._pending = replica.transport.infer(request, min(timeout, self._time_left))
+        replica.count_call(+1)
+        self._pending.on_done(self._report_end)
 
-    def _send(self, request: bytes, **options: Any) -> None:
-        self._rpc = self.replica.infer.future(request, **options)
-        self.replica.count_call(+1)
-        self._rpc.add_done_callback(self._report)
-
-    def _response(self) -> Any:
-        return self._rpc.result()
+    def cancel(self) -> None:
+        self._pending.cancel()
 
     def outcome(self) -> Answers | Failure:
         try:
-            return self._by_segment(wire.decode_answer(self._response()))
-        except grpc.FutureCancelledError:
-            return Failure(Cause.BUSY, "the call was canceled")
-        except grpc.RpcError as error:
-            failure = failure_of(error)
-            return no_answer(self._timeout) if failure.cause is Cause.TIMEOUT else failure
-        except wire.Malformed as error:
-            return Failure(Cause.MALFORMED, str(error))
-
-    def _by_segment(self, outputs: dict[str, Array]) -> Answers:
-        if self.chunk.kind is not Kind.WHOLE:
-            check_rows(outputs, self.chunk.size)
+            outputs = self._pending.result().outputs
+            if self.chunk.kind is not ChunkKind.WHOLE:
+                check_rows(outputs, self.chunk.size)
+        except TritonError as error:
+            return self._timed_out() if error.failure.cause is Cause.TIMEOUT else error.failure
         if len(self.chunk.segments) == 1:
             return [(self.chunk.segments[0], outputs)]
         answers, start = [], 0
@@ -100,33 +84,11 @@ class UnaryCall(Call):
         return answers
 
 
-class LoneCall(UnaryCall):
-    """A task's only call. The task waits for it on its own thread, which spares two thread switches."""
-
-    def wait(self) -> None:
-        with contextlib.suppress(grpc.RpcError):
-            self._responses += self._rpc
-        self._report()
-
-    def _send(self, request: bytes, **options: Any) -> None:
-        self._responses: list[bytes] = []
-        self._rpc = self.replica.infer_here(request, **options)
-        self.replica.count_call(+1)
-
-    def _response(self) -> Any:
-        if not self._responses:
-            raise self._rpc
-        return self._responses[0]
-
-
 def check_rows(outputs: dict[str, Array], rows: int) -> None:
     for name, array in outputs.items():
         if array.shape[:1] != (rows,):
-            raise wire.Malformed(
+            message = (
                 f"output {name!r} has shape {list(array.shape)} for a chunk of {rows} rows, so its rows "
                 "cannot be matched to the input's"
             )
-
-
-def no_answer(timeout: float) -> Failure:
-    return Failure(Cause.TIMEOUT, f"Triton gave no answer within {timeout:g} s (request_timeout)")
+            raise TritonError(Failure(Cause.MALFORMED, message))

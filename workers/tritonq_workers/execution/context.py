@@ -1,134 +1,134 @@
-"""What the pipeline and the inquiry both work with, and what they leave for the task's finish."""
+"""What the pipeline and the search for bad rows both work with, and how they carry out a retry decision."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from tritonq.store.leases import Lease, Member, Setback
-from tritonq.store.scripts import to_json
-from tritonq_workers.background.heartbeat import Holding
+from tritonq.core.options import to_json
+from tritonq.core.record import JobSpan
+from tritonq.store.leases import Claim, Retry, TaskOutcome
 from tritonq_workers.execution.calls import Call
-from tritonq_workers.execution.in_flight import Flight
-from tritonq_workers.execution.result_buffer import Ledger
-from tritonq_workers.planning.chunks import Chunk, Job, Kind
-from tritonq_workers.planning.pacing import backoff
+from tritonq_workers.execution.in_flight import InFlightCalls
+from tritonq_workers.execution.result_buffer import ResultBuffer
+from tritonq_workers.execution.retry_policy import Action, Decision, FailedCall, decide, wait_delay
+from tritonq_workers.execution.runtime import LeaseState
+from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob, Clock
 from tritonq_workers.planning.planner import Planner
 from tritonq_workers.triton.failures import Cause, Failure
 
-_LONGEST_WAIT = 2.0
-_TOGETHER_MS = 1000
+# What a task can be waiting for, as it is stored.
+CAPACITY, SEQUENCE_ID, VERSION = "room", "turn", "version"
 
 
-@dataclass(frozen=True)
-class Claim:
-    """The answer of `claim.lua`."""
+def seconds_waited(claim: Claim, reason: str) -> float:
+    return claim.waited_ms / 1000 if claim.waiting_for == reason else 0
 
-    model: str
-    request: str
-    permits: int
-    limit: int
-    bulk: bool
-    alone: bool
-    strikes: int
-    waiting_for: str
-    waited_ms: int
-    jobs: Sequence[Job]
 
-    def waited_ms_for(self, what: str) -> int:
-        return self.waited_ms if what == self.waiting_for else 0
-
-    def waiting(self, members: Sequence[Member], what: str, detail: str) -> Setback:
-        """Rows that wait through no fault of their own. The longer they have, the less often they ask."""
-        delay = backoff(1, 0.05 + self.waited_ms_for(what) / 1000, _LONGEST_WAIT)
-        return Setback(members, detail, self.strikes, self.alone, round(1000 * delay), waiting_for=what)
+def wait_for(claim: Claim, reason: str, spans: list[JobSpan], detail: str) -> Retry:
+    """Returns the retry for rows that have to wait through no fault of their own."""
+    delay_ms = round(1000 * wait_delay(seconds_waited(claim, reason)))
+    return Retry(spans, detail, claim.attempts, claim.exclusive, delay_ms, waiting_for=reason)
 
 
 @dataclass
-class Work:
+class TaskContext:
     claim: Claim
-    jobs: Sequence[Job]
-    holding: Holding
+    jobs: Sequence[ClaimedJob]
+    state: LeaseState
     planner: Planner
-    flight: Flight
-    ledger: Ledger
-    setbacks: list[Setback] = field(default_factory=list)
-    pause: str | None = None
-    """Why no task of this model should start for a moment."""
-    pace: int | None = None
-    limit: int | None = None
-
-    @property
-    def lease(self) -> Lease:
-        return self.holding.lease
+    in_flight: InFlightCalls
+    buffer: ResultBuffer
+    clock: Clock
+    outcome: TaskOutcome = field(default_factory=lambda: TaskOutcome(reached_triton=True))
 
     def chunks(self) -> Iterator[Chunk]:
-        """What is owed and still wanted. A sequence whose label is in use waits for its turn."""
-        labels: set[str] = set()
-        for planned in self.planner.chunks(self.jobs, self.ledger.refuse):
-            if planned.label is not None:
-                label = to_json(planned.label)
-                if label in labels or not self.lease.take_turns([label]):
-                    self.set_back(
-                        self.claim.waiting(planned.members, "turn", f"sequence id {label} is in use")
+        """Yields the task's chunks. A sequence waits if its id is in use, or they would share state."""
+        locked: set[str] = set()
+        for chunk in self.planner.chunks(self.jobs, self.buffer.reject):
+            if chunk.sequence_id is not None:
+                name = to_json(chunk.sequence_id)
+                if name in locked or not self.state.lease.lock_sequence_id(name):
+                    self._add_retry(
+                        wait_for(self.claim, SEQUENCE_ID, chunk.spans, f"sequence id {name} is in use")
                     )
                     continue
-                labels.add(label)
-            yield planned
+                locked.add(name)
+            yield chunk
 
-    def set_back(self, setback: Setback) -> None:
-        """Rows with the same fate share one new task."""
+    def decide(
+        self, call: Call, failure: Failure, attempts: int, *, model_was_alive: bool = True
+    ) -> Decision:
+        failed = FailedCall(
+            cause=failure.cause,
+            attempts=attempts,
+            waited=seconds_waited(self.claim, CAPACITY),
+            exclusive=self.claim.exclusive,
+            divisible=call.chunk.divisible,
+            several_jobs=len(call.chunk.by_job()) > 1,
+            dynamic_batching=self.planner.spec.merges_requests,
+            skip_bad_rows=self.planner.options.skip_bad_rows,
+            has_bad_rows=call.chunk.job.rows_failed > 0,
+            model_was_alive=model_was_alive,
+        )
+        return decide(failed, self.planner.settings)
 
-        def fate(of: Setback) -> object:
-            return of.strikes, of.alone, of.waiting_for, of.suspect
+    def carry_out(self, decision: Decision, call: Call, failure: Failure) -> None:
+        """Settles a failed call's rows, or leaves them to a later task."""
+        action, detail = decision.action, self.explain(decision, failure)
+        if action is Action.FAIL_JOB:
+            self.buffer.fail([call.chunk.job], "model_error", failure.message)
+        elif action is Action.BLAME_ROW:
+            self._blame(call, failure)
+        elif action is not Action.REQUEUE:  # The task's finish requeues all rows that are not in a retry.
+            parts = call.chunk.by_job() if decision.split_jobs else [call.chunk]
+            for part in parts:
+                retry = Retry(part.spans, detail, decision.attempts, delay_ms=round(1000 * decision.delay))
+                if action is Action.WAIT:
+                    retry.exclusive, retry.waiting_for = self.claim.exclusive, CAPACITY
+                elif action is Action.SEARCH:
+                    retry.exclusive, retry.may_crash = True, failure.cause.is_crash
+                self._add_retry(retry, merge=len(parts) == 1)
+        no_replica = (failure.cause.is_transient or failure.cause.is_crash) and not self.in_flight.has_replica
+        if no_replica or (action is Action.WAIT and not self.in_flight.counts["chunks"]):
+            self.outcome.pause = detail
 
-        for number, other in enumerate(self.setbacks):
-            if fate(other) == fate(setback):
-                self.setbacks[number] = replace(other, members=[*other.members, *setback.members])
-                return
-        self.setbacks.append(setback)
+    def explain(self, decision: Decision, failure: Failure) -> str:
+        """Returns what `status().detail` says while the rows wait."""
+        if failure.cause.is_transient:
+            return f"Triton cannot take the call now ({failure.message})"
+        if failure.cause.is_crash:
+            remedy = (
+                ": restart Triton, or unload and load the model" if failure.cause is Cause.MODEL_DEAD else ""
+            )
+            return f"Triton or the model's process died ({failure.message}){remedy}"
+        if decision.action is Action.RETRY:
+            count = f"{decision.attempts} of {self.planner.settings.retries}"
+            return f"trying again after an error, {count}: {failure.message}"
+        return f"looking for the rows at fault: {failure.message}"
 
-    def set_back_apart(self, chunk: Chunk, setback: Setback) -> None:
-        """Gives each job of a shared chunk a task of its own, so that none sits through another's trouble."""
-        if len(parts := chunk.by_job()) == 1:
-            self.set_back(setback)
+    def _add_retry(self, retry: Retry, *, merge: bool = True) -> None:
+        """Rows that are retried in the same way share one new task."""
+
+        def way(each: Retry) -> object:
+            return each.attempts, each.exclusive, each.waiting_for, each.may_crash
+
+        if merge and (same := next((each for each in self.outcome.retries if way(each) == way(retry)), None)):
+            same.spans += retry.spans
         else:
-            self.setbacks += [replace(setback, members=part.members) for part in parts]
+            self.outcome.retries.append(retry)
 
-    def wait_out(self, chunk: Chunk, failure: Failure) -> None:
-        """For a failure that says nothing about the rows."""
-        detail = f"Triton cannot take the call now ({failure.message})"
-        turned_away = failure.cause is not Cause.OUTAGE
-        if turned_away:
-            setback = self.claim.waiting(chunk.members, "room", detail)
-            if failure.cause is Cause.UNWILLING and self.claim.waited_ms_for("room") > _TOGETHER_MS:
-                self.set_back_apart(chunk, setback)
-            else:
-                self.set_back(setback)
-        if not self.flight.has_replica or (turned_away and not self.flight.counts["chunks"]):
-            self.pause = detail
-
-    def note_crash(self, failure: Failure) -> str:
-        remedy = ": restart Triton, or unload and load the model" if failure.cause is Cause.MODEL_DEAD else ""
-        detail = f"Triton or the model's process died ({failure.message}){remedy}"
-        if not self.flight.has_replica:
-            self.pause = detail
-        return detail
-
-    def blame(self, call: Call, failure: Failure) -> None:
+    def _blame(self, call: Call, failure: Failure) -> None:
         """Skips the rows of an indivisible chunk, or fails its job."""
-        chunk, job = call.chunk, call.chunk.segments[0].job
+        chunk = call.chunk
+        if chunk.kind is ChunkKind.WHOLE:
+            self.buffer.fail([chunk.job], failure.job_error_code, failure.message)
+            return
         rows = [row for segment in chunk.segments for row in segment.row_numbers]
-        code = "invalid_input" if failure.cause is Cause.INVALID else "model_error"
-        if chunk.kind is Kind.WHOLE:
-            self.ledger.fail([job], code, failure.message)
-            return
         bad = rows[min(failure.step, len(rows) - 1)]
-        message = f"it crashed Triton ({failure.message})" if failure.cause.crash else failure.message
-        if not self.planner.request.skip_bad_rows:
-            self.ledger.fail([job], code, f"row {bad}: {message}")
-            return
-        errors = {
-            row: message if row == bad else f"its sequence failed at row {bad}: {message}" for row in rows
-        }
-        self.ledger.skip(call, errors, self.planner.empty_outputs())
+        message = f"it crashed Triton ({failure.message})" if failure.cause.is_crash else failure.message
+        if self.planner.options.skip_bad_rows:
+            errors = dict.fromkeys(rows, f"its sequence failed at row {bad}: {message}") | {bad: message}
+            self.buffer.skip(call, errors, self.planner.empty_outputs())
+        else:
+            self.buffer.fail([chunk.job], failure.job_error_code, f"row {bad}: {message}", bad)

@@ -1,168 +1,152 @@
-"""A task's calls in flight: sends chunks, hands their answers to the ledger, and explains their failures."""
+"""A task's calls in flight. It sends chunks, passes answers to the result buffer, and diagnoses failures."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import queue
-import time
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
-from tritonq.store.leases import LeaseLost
-from tritonq_workers.background.heartbeat import Holding
-from tritonq_workers.execution.calls import YOUNG_SECONDS, Call, LoneCall, Route, UnaryCall
-from tritonq_workers.execution.result_buffer import Ledger
-from tritonq_workers.execution.streams import DecoupledCall, Response, SequenceCall, UnarySequenceCall
-from tritonq_workers.planning.chunks import Chunk, Kind
+from tritonq_workers.execution.calls import Call, CallContext, UnaryCall
+from tritonq_workers.execution.result_buffer import ResultBuffer
+from tritonq_workers.execution.runtime import LeaseState, Runtime
+from tritonq_workers.execution.streams import (
+    DecoupledCall,
+    DecoupledResponse,
+    SequenceCall,
+    UnarySequenceCall,
+)
+from tritonq_workers.planning.chunks import Chunk, ChunkKind
 from tritonq_workers.triton.failures import Cause, Failure
-from tritonq_workers.triton.pool import ReplicaPool, Unavailable
+from tritonq_workers.triton.pool import Unavailable
 from tritonq_workers.triton.replica import Replica
+from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS
 
-_LOOK_SECONDS = 0.25
+_CHECK_SECONDS = 0.25
 
 
-class Leaving(Exception):
+class ShuttingDown(Exception):
     """The worker is shutting down."""
 
 
-class Landing(NamedTuple):
+class CallResult(NamedTuple):
     call: Call
     failure: Failure | None
 
 
-class Flight:
-    def __init__(self, route: Route, fleet: ReplicaPool, holding: Holding, ledger: Ledger) -> None:
+class InFlightCalls:
+    def __init__(
+        self, runtime: Runtime, context: CallContext, state: LeaseState, buffer: ResultBuffer
+    ) -> None:
         self.calls: dict[Call, bool] = {}
-        """Each call in flight, and whether its answers count."""
+        """Each call in flight, and whether its answers are to be stored."""
         self.counts: Counter[str] = Counter()
         self.seconds_in_triton = 0.0
-        self._route, self._fleet, self._holding, self._ledger = route, fleet, holding, ledger
-        self._surveyed_at = 0.0
+        self._runtime, self._context, self._state, self._buffer = runtime, context, state, buffer
+        self._spec, self._clock, self._pool = context.spec, context.clock, runtime.pools.of(context.spec.name)
+        self._refreshed_at = 0.0
+
+    def __len__(self) -> int:
+        return len(self.calls)
 
     @property
     def has_replica(self) -> bool:
-        spec = self._route.spec
-        return any(not each.is_shunned(spec.name) for each in self._fleet.serving(spec.name, spec.version))
+        serving = self._pool.serving(self._spec.name, self._spec.version)
+        return any(not each.is_deprioritized(self._spec.name) for each in serving)
 
-    def pick(self) -> Replica | None:
-        return self._fleet.pick(self._route.spec.name, self._route.spec.version)
+    def pick_replica(self) -> Replica | None:
+        return self._pool.pick(self._spec.name, self._spec.version)
 
-    def launch(
-        self, chunk: Chunk, replica: Replica, timeout: float, *, keep: bool = True, lone: bool = False
-    ) -> None:
-        """`lone` says that the task has nothing else to do until this call lands."""
-        self._check_in()
-        kind: type[Call] = LoneCall if lone else UnaryCall
-        if chunk.kind is Kind.SEQUENCE:
-            kind = UnarySequenceCall if self._fleet.may_serve_decoupled(replica) else SequenceCall
-        elif self._route.spec.decoupled:
-            kind = DecoupledCall
-        call = kind(self._route, replica, chunk, timeout)
-        self.calls[call] = keep
-        if isinstance(call, LoneCall):
-            self._holding.after_beat = partial(self._cancel_if_unwanted, call)
-            try:
-                call.wait()
-            finally:
-                self._holding.after_beat = None  # As a cycle, it would keep the task's tensors for long.
+    def send(self, chunk: Chunk, replica: Replica, timeout: float, *, store_answers: bool = True) -> None:
+        self._raise_if_stopped()
+        kind: type[Call] = DecoupledCall if self._spec.decoupled else UnaryCall
+        if chunk.kind is ChunkKind.SEQUENCE:
+            kind = UnarySequenceCall if self._pool.may_serve_decoupled(replica) else SequenceCall
+        self.calls[kind(self._context, replica, chunk, timeout)] = store_answers
 
-    def land(self, until: float = float("inf")) -> Landing | None:
-        """Waits for a call to end, and commits meanwhile. None if `until` comes first."""
+    def wait_next(self, until: float = math.inf) -> CallResult | None:
+        """Waits for a call to end, and commits answers meanwhile. Returns None if `until` comes first."""
         while True:
-            self._check_in()
+            self._raise_if_stopped()
             event = self._next_event(until)
+            failure = self._record(event)
             if isinstance(event, Call):
-                failure = self._take(event)
-                return Landing(event, failure and self._explain(event, failure))
-            if isinstance(event, Response):
-                self._relay(event)
-                continue
-            for call in self.calls:
-                call.check_silence()
-                self._cancel_if_unwanted(call)
-            if time.monotonic() >= until:
-                return None
+                return CallResult(event, failure and self._diagnose(event, failure))
+            if event is None:
+                for call in self.calls:
+                    call.check_timeout()
+                    if not call.chunk.still_wanted() and self._clock() - call.sent_at > CANCEL_GRACE_SECONDS:
+                        call.cancel()
+                if self._clock() >= until:
+                    return None
 
     def abort(self) -> None:
         """Takes the answers that are about to come, and cancels whatever is still in flight."""
-        until = max((call.sent_at for call in self.calls), default=0) + YOUNG_SECONDS
+        until = max((call.sent_at for call in self.calls), default=0) + CANCEL_GRACE_SECONDS
         with contextlib.suppress(queue.Empty):
             while self.calls:
-                event = self._route.inbox.get(timeout=max(0, until - time.monotonic()))
-                if isinstance(event, Response):
-                    self._relay(event)
-                elif isinstance(event, Call):
-                    self._take(event)
+                self._record(self._state.inbox.get(timeout=max(0, until - self._clock())))
         for call in self.calls:
             call.cancel()
         while self.calls:
             self.calls.popitem()[0].join()
 
-    def _cancel_if_unwanted(self, call: Call) -> None:
-        unwanted = self._holding.lost or self._holding.leaving or not call.chunk.still_wanted()
-        if unwanted and time.monotonic() - call.sent_at > YOUNG_SECONDS:
-            call.cancel()
-
-    def _check_in(self) -> None:
-        if self._holding.lost:
-            raise LeaseLost
-        if self._holding.leaving:
-            raise Leaving
+    def _raise_if_stopped(self) -> None:
+        if self._state.renewal_error:
+            raise self._state.renewal_error
+        if self._runtime.is_shutting_down():
+            raise ShuttingDown
 
     def _next_event(self, until: float) -> Any:
-        """A call that ended, a response, or None when it is time to look around."""
-        inbox = self._route.inbox
-        if self._ledger.overdue:
-            self._ledger.commit()
+        """Returns the next item of the inbox, or None when it is time to check on the calls."""
+        inbox = self._state.inbox
+        if self._buffer.overdue:
+            self._buffer.commit()
         if not inbox.empty():
             return inbox.get()
-        if (due := self._ledger.seconds_until_due()) == 0:
-            self._ledger.commit()
+        if (due := self._buffer.seconds_until_due()) == 0:
+            self._buffer.commit()
         with contextlib.suppress(queue.Empty):
-            return inbox.get(timeout=max(0, min(due or _LOOK_SECONDS, until - time.monotonic())))
+            return inbox.get(timeout=max(0, min(due or _CHECK_SECONDS, until - self._clock())))
         return None
 
-    def _take(self, call: Call) -> Failure | None:
-        keep, outcome = self.calls.pop(call), call.outcome()
-        if isinstance(outcome, Failure):
-            return outcome
-        if keep:
-            self._ledger.add(call, outcome)
-            self.counts["chunks"] += 1
-            self.counts["chunk_rows"] += call.chunk.size
-            self.seconds_in_triton += call.heard_at - call.sent_at
+    def _record(self, event: Call | DecoupledResponse | None) -> Failure | None:
+        """Buffers the output that an event brings. Returns the failure, if it is a call that failed."""
+        if isinstance(event, DecoupledResponse) and self.calls[event.call]:
+            self._buffer.add_response(event)
+        elif isinstance(event, Call):
+            store_answers, outcome = self.calls.pop(event), event.outcome()
+            if isinstance(outcome, Failure):
+                return outcome
+            if store_answers:
+                self._buffer.add(event, outcome)
+                self.counts["chunks"] += 1
+                self.counts["chunk_rows"] += event.chunk.size
+                self.seconds_in_triton += event.heard_at - event.sent_at
         return None
 
-    def _relay(self, response: Response) -> None:
-        if self.calls[response.call]:
-            self._ledger.add_response(response)
-
-    def _explain(self, call: Call, failure: Failure) -> Failure:
-        """Asks the replica how it is, where the message alone might get a row blamed for nothing."""
-        spec, replica, cause = self._route.spec, call.replica, failure.cause
+    def _diagnose(self, call: Call, failure: Failure) -> Failure:
+        """Corrects a failure's cause by checking the replica, so that no row is blamed for an outage."""
+        spec, replica, cause = self._spec, call.replica, failure.cause
         if cause in (Cause.BUSY, Cause.MALFORMED) or not call.chunk.still_wanted():
             return failure
         if cause is Cause.MODEL_DEAD:
-            replica.shun(spec.name)
+            replica.deprioritize(spec.name)
             return failure
-        if self._surveyed_at < call.heard_at:
-            self._surveyed_at = time.monotonic()
-            self._fleet.survey()
+        if self._refreshed_at < call.heard_at:
+            self._refreshed_at = self._clock()
+            self._pool.refresh()
         if not replica.serves(spec.name, spec.version):
             return failure if cause is Cause.CUT_OFF else replace(failure, cause=Cause.OUTAGE)
-        if cause is Cause.OUTAGE:
+        if cause is Cause.OUTAGE or (cause in (Cause.INVALID, Cause.MISSING) and self._config_changed()):
             return replace(failure, cause=Cause.BUSY)
-        if cause is Cause.CUT_OFF:  # The network failed, or a load balancer has found another server.
-            return replace(failure, cause=Cause.FAULT)
-        if cause in (Cause.INVALID, Cause.MISSING) and self._config_changed():
-            return replace(failure, cause=Cause.BUSY)
-        return replace(failure, cause=Cause.FAULT) if cause is Cause.MISSING else failure
+        # The replica is fine, so the network failed, or a load balancer sent the call to another server.
+        return replace(failure, cause=Cause.FAULT) if cause in (Cause.CUT_OFF, Cause.MISSING) else failure
 
     def _config_changed(self) -> bool:
-        spec = self._route.spec
         try:
-            return self._fleet.describe(spec.name, spec.version, max_age=0).spec != spec
+            return self._pool.describe(self._spec.name, self._spec.version, max_age=0).spec != self._spec
         except Unavailable:
             return True

@@ -2,38 +2,41 @@
 
 from __future__ import annotations
 
-import gc
-from collections.abc import Callable
+import queue
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from tritonq.store.connection import Connection
-from tritonq_workers.background.discovery import SURVEY_SECONDS, Publisher
-from tritonq_workers.background.heartbeat import BEAT_SECONDS, Heartbeat
-from tritonq_workers.background.loop import Loop
-from tritonq_workers.celery_app.process import keep_freed_memory
+from tritonq.store.leases import Lease
+from tritonq.store.payloads import PayloadStore, RedisPayloads
+from tritonq_workers.planning.chunks import ClaimedJob, Clock
 from tritonq_workers.settings import WorkerSettings
 from tritonq_workers.triton.pool import ReplicaPools
 
 
+@dataclass(eq=False)
+class LeaseState:
+    """What a running task shares with the heartbeat thread, which renews its lease."""
+
+    lease: Lease
+    jobs: Sequence[ClaimedJob]
+    permits: int
+    """The task lowers this as its last calls end, so that other tasks can start."""
+    claimed_at: float
+    inbox: queue.SimpleQueue[Any] = field(default_factory=queue.SimpleQueue)
+    """Wakes the task with a call that has ended, a decoupled response, or None after a renewal."""
+    renewal_error: Exception | None = None
+    """Set by the heartbeat for the task to raise, such as `LeaseLost`."""
+
+
 class Runtime:
-    def __init__(self, settings: WorkerSettings, is_leaving: Callable[[], bool]) -> None:
-        self.settings = settings
-        self.is_leaving = is_leaving
+    def __init__(
+        self, settings: WorkerSettings, is_shutting_down: Callable[[], bool], clock: Clock = time.monotonic
+    ) -> None:
+        self.settings, self.is_shutting_down, self.clock = settings, is_shutting_down, clock
         self.redis = Connection(settings)
-        self.fleets = ReplicaPools(settings)
-        self.heartbeat = Heartbeat()
-        self._beating = Loop("heartbeat", self.heartbeat.beat, BEAT_SECONDS)
-        self._publishing = Loop(
-            "catalogue", Publisher(settings, self.redis, self.fleets).publish, SURVEY_SECONDS
-        )
-
-    def start(self) -> Runtime:
-        keep_freed_memory()
-        gc.freeze()  # Spares each full collection a walk through Celery and gRPC.
-        self._publishing.step()
-        self._publishing.start()
-        self._beating.start()
-        return self
-
-    def stop(self) -> None:
-        self._publishing.stop()
-        self._beating.stop()
+        self.payloads: PayloadStore = RedisPayloads(self.redis)
+        self.pools = ReplicaPools(settings)
+        self.leases: set[LeaseState] = set()

@@ -6,16 +6,16 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 
-from tritonq_workers.planning.chunks import Job
+from tritonq_workers.planning.chunks import ClaimedJob
 from tritonq_workers.planning.spec import ModelSpec
 
 _INSTALLED = bool(find_spec("opentelemetry") and find_spec("opentelemetry.trace"))
 
 
 @contextlib.contextmanager
-def task_span(spec: ModelSpec, jobs: Sequence[Job]) -> Iterator[dict[str, str]]:
+def task_span(spec: ModelSpec, jobs: Sequence[ClaimedJob]) -> Iterator[dict[str, str]]:
     """Yields the headers for Triton. One job's task is a child of its trace; a shared task links to each."""
-    carriers = [job.trace for job in jobs if job.trace]
+    carriers = [job.record.trace for job in jobs if job.record.trace]
     if not (carriers and _INSTALLED):
         yield {}
         return
@@ -30,7 +30,7 @@ def task_span(spec: ModelSpec, jobs: Sequence[Job]) -> Iterator[dict[str, str]]:
         context=None if shared else callers[0],
         kind=trace.SpanKind.CONSUMER,
         links=[trace.Link(trace.get_current_span(caller).get_span_context()) for caller in callers if shared],
-        attributes={"tritonq.model_version": spec.version, "tritonq.jobs": [job.id for job in jobs]},
+        attributes={"tritonq.model_version": spec.version, "tritonq.jobs": [job.record.id for job in jobs]},
     ):
         headers: dict[str, str] = {}
         propagator.inject(headers)

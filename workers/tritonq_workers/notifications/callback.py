@@ -64,9 +64,9 @@ class Callbacks:
 
 def _task(notification: Notification) -> dict[str, Any]:
     """Returns `send_task`'s arguments. The job id goes first, unless the signature is immutable."""
-    job = notification.job.record
-    signature = json.loads(job["notify"]["on_done"])
-    ours = [] if signature.get("immutable") else [job["id"]]
+    job = notification.job
+    signature = json.loads(job.notify["on_done"])
+    ours = [] if signature.get("immutable") else [job.id]
     return {
         "name": signature["task"],
         "args": [*ours, *signature.get("args", ())],

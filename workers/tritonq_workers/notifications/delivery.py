@@ -11,7 +11,7 @@ from collections.abc import Callable
 from tritonq.core.errors import StoreUnavailable
 from tritonq.store import outbox
 from tritonq.store.connection import Connection
-from tritonq.store.outbox import Kind, Notification
+from tritonq.store.outbox import Channel, Notification
 from tritonq_workers.background.loop import Loop
 from tritonq_workers.notifications import Undelivered
 from tritonq_workers.notifications.callback import Callbacks
@@ -39,7 +39,7 @@ class DeliveryLoop(Loop):
     def __init__(
         self,
         redis: Connection,
-        kind: Kind,
+        kind: Channel,
         send: Callable[[Notification], None],
         settings: DeliverySettings,
         *,
@@ -68,11 +68,11 @@ class DeliveryLoop(Loop):
             for notification in outbox.claim(
                 self._redis,
                 self._kind,
-                courier=self._name,
+                loop=self._name,
                 token=uuid.uuid4().hex,
                 lease=self._lease,
-                room=MAX_IN_FLIGHT - in_flight.total(),
-                share=MAX_IN_FLIGHT_PER_RECEIVER,
+                limit=MAX_IN_FLIGHT - in_flight.total(),
+                receiver_limit=MAX_IN_FLIGHT_PER_RECEIVER,
                 busy=in_flight,
             ):
                 with self._changed:
@@ -102,7 +102,7 @@ class DeliveryLoop(Loop):
             outbox.settle(self._redis, notification)
 
     def _fail(self, notification: Notification, problem: Undelivered) -> None:
-        attempt, jobs = notification.attempt, [notification.job.record["id"]]
+        attempt, jobs = notification.attempt, [notification.job.id]
         last = problem.final or attempt > self._settings.retries
         delay = None if last else self._settings.retry_delay(attempt, problem.retry_after)
         outcome = "giving up" if delay is None else f"trying again in {delay:.0f} s"

@@ -21,9 +21,10 @@ from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 from standardwebhooks import Webhook
 
 from tritonq.core.errors import InvalidSettings
-from tritonq.core.status import status_json, to_status
+from tritonq.core.options import to_json
+from tritonq.core.record import Snapshot
+from tritonq.core.status import status_json
 from tritonq.store.outbox import Notification
-from tritonq.store.scripts import to_json
 from tritonq_workers.notifications import Undelivered
 from tritonq_workers.notifications.settings import WebhookSettings, signing_key
 from tritonq_workers.notifications.targets import AllowList
@@ -46,7 +47,7 @@ class Webhooks:
     def send(self, notification: Notification) -> None:
         if not self._signers:
             raise Undelivered("the worker has no secret to sign it with: set TRITONQ_WEBHOOKS_SECRET")
-        url, body = urlsplit(notification.job.record["notify"]["webhook"]), _body(notification)
+        url, body = urlsplit(notification.job.notify["webhook"]), _body(notification)
         deadline = time.monotonic() + self._settings.timeout
         try:
             response = self._post(url, self._headers(notification, url, body), body, deadline)
@@ -106,7 +107,7 @@ class Webhooks:
 
 
 def _body(notification: Notification) -> str:
-    status = status_json(to_status(notification.job))
+    status = status_json(Snapshot(notification.job, now_ms=0).status())
     del status["deliveries"]  # The status was copied before any delivery began, so these are stale.
     return to_json({"type": f"job.{status['state']}", "timestamp": status["finished_at"], "data": status})
 

@@ -1,1 +1,1 @@
-"""From stored blocks to the chunks that Triton gets. No I/O."""
+"""Internal. Decides what to send to a model, with no I/O: validation, row order, chunks and limits."""

@@ -2,60 +2,53 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 import numpy as np
 
-from tritonq.core.codec import Label
+from tritonq.core.codec import SequenceId
+from tritonq.core.record import JobRecord, JobSpan, Span
 from tritonq.core.tensors import Array, row_sizes, size_of
-from tritonq.store.leases import Member, Pin
 
-Span = tuple[int, int]
-Data = bytes
+Clock = Callable[[], float]
+"""Returns the time in seconds, like `time.monotonic`."""
 _MOST_SHAPES = 32
 
 
 @dataclass(slots=True, eq=False)
-class Job:
-    """A job as a task sees it: fields of its record, and what the task has learnt since."""
+class ClaimedJob:
+    """A job as one task sees it: its record at the claim, and what the task has learned since."""
 
-    id: str
-    run: int
-    rows: int
-    bytes: int
-    blocks: int
+    record: JobRecord
     spans: Sequence[Span]
-    """The positions that this task owes."""
+    """The positions that this task has to run."""
     deadline: float
-    """On the monotonic clock."""
+    clock: Clock
+    small_input: bytes | None = None
+    """Its only block, if that came with the claim."""
     rows_failed: int = 0
-    pin: Pin | None = None
-    pace: int | None = None
-    lengths: dict[str, int] | None = None
-    sequences: int = 0
-    witness: int | None = None
-    trace: dict[str, str] | None = None
-    small_input: Data | None = None
-    """Its only block, where that came with the claim."""
-    starts: Sequence[int] = ()
-    """The first position of each block and then `rows`, once read."""
+    block_starts: Sequence[int] = ()
+    """The first position of each block and then the number of rows, once the index has been read."""
     whole: bool | None = None
     """Whether the model gets its input whole, once that is decided."""
     ended: bool = False
 
     @property
     def wanted(self) -> bool:
-        return not self.ended and time.monotonic() < self.deadline
+        return not self.ended and self.clock() < self.deadline
+
+    @property
+    def row_bytes(self) -> float:
+        return self.record.input_bytes / self.record.rows
 
 
 @dataclass(slots=True)
 class Segment:
     """Consecutive positions of one job that have the same shapes, in the model's own types."""
 
-    job: Job
+    job: ClaimedJob
     start: int
     stop: int
     tensors: dict[str, Array]
@@ -65,10 +58,6 @@ class Segment:
     @property
     def size(self) -> int:
         return self.stop - self.start
-
-    @property
-    def member(self) -> Member:
-        return Member(self.job.id, self.job.run, self.start, self.stop)
 
     @property
     def row_numbers(self) -> Sequence[int]:
@@ -82,12 +71,12 @@ class Segment:
         return Segment(self.job, self.start + begin, self.start + end, tensors, rows)
 
 
-class Kind(Enum):
-    ROWS = auto()
+class ChunkKind(Enum):
+    BATCH = auto()
     """Rows along axis 0, in one request. Only this kind can be divided."""
     WHOLE = auto()
     """A job's whole input, in one request."""
-    ROW = auto()
+    DECOUPLED = auto()
     """One row, for a decoupled model."""
     SEQUENCE = auto()
     """One sequence, with a request for each row."""
@@ -95,18 +84,25 @@ class Kind(Enum):
 
 @dataclass(slots=True)
 class Chunk:
-    kind: Kind
+    kind: ChunkKind
     segments: Sequence[Segment]
-    label: Label | None = None
-    """A sequence's own correlation id, if it is to keep it."""
+    sequence_id: SequenceId | None = None
+    """The user's own id for a sequence, if Triton is to see it."""
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.size = sum([segment.stop - segment.start for segment in self.segments])
 
     @property
-    def members(self) -> list[Member]:
-        return [segment.member for segment in self.segments]
+    def job(self) -> ClaimedJob:
+        """The job of the first row. Only a batch can have more than one."""
+        return self.segments[0].job
+
+    @property
+    def spans(self) -> list[JobSpan]:
+        return [
+            JobSpan(each.job.record.id, each.job.record.run, each.start, each.stop) for each in self.segments
+        ]
 
     def by_job(self) -> list[Chunk]:
         jobs = dict.fromkeys(segment.job for segment in self.segments)
@@ -114,14 +110,14 @@ class Chunk:
 
     @property
     def divisible(self) -> bool:
-        return self.kind is Kind.ROWS and self.size > 1
+        return self.kind is ChunkKind.BATCH and self.size > 1
 
     def still_wanted(self) -> Chunk | None:
-        """Without the rows of jobs that have ended, and None if that leaves nothing."""
+        """Returns the chunk without the rows of jobs that have ended, or None if no row is left."""
         wanted = [segment for segment in self.segments if segment.job.wanted]
         if len(wanted) == len(self.segments):
             return self
-        return Chunk(self.kind, wanted, self.label) if wanted else None
+        return Chunk(self.kind, wanted, self.sequence_id) if wanted else None
 
     def halves(self) -> list[Chunk]:
         return list(pack_rows(self.segments, most_rows=(self.size + 1) // 2))
@@ -133,7 +129,7 @@ class Chunk:
 
 @dataclass(slots=True)
 class _Filling:
-    """A chunk in the making."""
+    """A chunk that is not full yet."""
 
     segments: list[Segment]
     rows: int = 0
@@ -157,15 +153,15 @@ def pack_rows(segments: Iterable[Segment], most_rows: int, most_bytes: float = n
                 chunk.segments.append(part)
             chunk.rows, chunk.size, at = chunk.rows + rows, chunk.size + size, at + rows
             if is_full or chunk.rows == most_rows:
-                yield Chunk(Kind.ROWS, chunk.segments)
+                yield Chunk(ChunkKind.BATCH, chunk.segments)
             else:
                 filling[shapes] = chunk
         # Where shapes hardly repeat, no chunk ever fills, and the whole job would pile up here.
         while len(filling) > 1 and (
             len(filling) > _MOST_SHAPES or sum(chunk.size for chunk in filling.values()) > most_bytes
         ):
-            yield Chunk(Kind.ROWS, filling.pop(next(iter(filling))).segments)
-    yield from (Chunk(Kind.ROWS, chunk.segments) for chunk in filling.values())
+            yield Chunk(ChunkKind.BATCH, filling.pop(next(iter(filling))).segments)
+    yield from (Chunk(ChunkKind.BATCH, chunk.segments) for chunk in filling.values())
 
 
 def _rows_within(segment: Segment, room_bytes: float) -> int:

@@ -11,7 +11,7 @@ from tritonq.core.tensors import Array, Column, row_sizes
 
 
 def running_order(tensors: Mapping[str, Column], *, by_length: bool) -> Array | None:
-    """A stable sort by shape and then by length of text, or None where that changes nothing.
+    """Returns a stable sort by shape and then by length of text, or None if the rows are in that order.
 
     Every task of a job must find the same order, since commits count in it. It is part of the stored format.
     """
@@ -31,7 +31,7 @@ def running_order(tensors: Mapping[str, Column], *, by_length: bool) -> Array | 
 def uniform_runs(
     tensors: Mapping[str, Column], order: Array | None, begin: int, end: int
 ) -> Iterator[tuple[int, int, dict[str, Array]]]:
-    """Places `begin` to `end` of the order, as runs of rows that stack into plain arrays."""
+    """Yields positions `begin` to `end` in runs of rows with equal shapes, each stacked into plain arrays."""
     ragged = [column for column in tensors.values() if isinstance(column, list)]
     if order is None and not ragged:
         yield begin, end, {name: np.asarray(column[begin:end]) for name, column in tensors.items()}

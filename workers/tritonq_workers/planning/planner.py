@@ -1,4 +1,4 @@
-"""Decides what kind of chunk a job makes for a model, and makes them."""
+"""Turns a task's jobs into the kind of chunks that their model takes."""
 
 from __future__ import annotations
 
@@ -9,105 +9,110 @@ from typing import TypeVar
 
 import numpy as np
 
-from tritonq.core.codec import Block, Label, Unreadable, decode_index
-from tritonq.core.layout import KnownLayouts
-from tritonq.core.options import Request
+from tritonq.core.codec import Block, SequenceId, Unreadable, decode_index
+from tritonq.core.options import InferenceOptions
+from tritonq.core.record import Span
 from tritonq.core.tensors import DTYPES, Array
-from tritonq_workers.planning.chunks import Chunk, Job, Kind, Segment, Span, pack_rows
-from tritonq_workers.planning.conform import (
-    Refusal,
+from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob, Segment, pack_rows
+from tritonq_workers.planning.order import running_order, uniform_runs
+from tritonq_workers.planning.spec import ModelSpec, TensorSpec
+from tritonq_workers.planning.validation import (
+    JobRejected,
     check_outputs,
     convert,
     match_inputs,
     shape_rows,
     shape_whole,
 )
-from tritonq_workers.planning.order import running_order, uniform_runs
-from tritonq_workers.planning.spec import ModelSpec, TensorSpec
 from tritonq_workers.settings import ModelSettings
 
 T = TypeVar("T")
 _LARGEST_REQUEST = 2**31 - 2**20
-ReadInput = Callable[[Job, int | str], bytes | None]
-"""Gives a field of a job's stored input: a block by its number, or the index."""
+ReadInput = Callable[[str, int | str], bytes | None]
+"""Returns a field of the stored input of the job with this id: a block by its number, or the index."""
 
 
 @dataclass
 class Planner:
     spec: ModelSpec
-    request: Request
+    options: InferenceOptions
     settings: ModelSettings
     by_length: bool
     read: ReadInput
 
     def __post_init__(self) -> None:
-        spec, asked = self.spec, self.request.batch_size
+        spec, asked = self.spec, self.options.batch_size
         limits = [spec.max_batch_size, asked, self.settings.batch_size]
         self.chunk_rows = min(filter(None, limits), default=1)
         if spec.sequence_slots:
-            self.kind = Kind.SEQUENCE
+            self.kind = ChunkKind.SEQUENCE
         elif spec.decoupled:
-            self.kind, self.chunk_rows = Kind.ROW, 1
+            self.kind, self.chunk_rows = ChunkKind.DECOUPLED, 1
         else:
-            self.kind = Kind.ROWS if any(limits) else Kind.WHOLE
-        self._last: tuple[Job, int, Block, Array | None] | None = None
-        self._fit_as_stored = KnownLayouts()
-        """Small inputs that went to the model as they were. Others like them need no checking."""
+            self.kind = ChunkKind.BATCH if any(limits) else ChunkKind.WHOLE
+        self._last: tuple[ClaimedJob, int, Block, Array | None] | None = None
+        self._valid_forms: dict[object, list[str]] = {}
+        """The forms of small inputs that needed no conversion, with the model's names for their tensors."""
 
-    def chunks(self, jobs: Sequence[Job], refuse: Callable[[Job, Refusal], None]) -> Iterator[Chunk]:
-        """All that a task owes, read as it is needed. A job that is refused does not stop the others."""
+    def chunks(
+        self, jobs: Sequence[ClaimedJob], reject: Callable[[ClaimedJob, JobRejected], None]
+    ) -> Iterator[Chunk]:
+        """Yields a task's chunks, reading blocks as it goes. A rejected job does not stop the others."""
         # Rows of several jobs share a chunk only where the model itself says that axis 0 is a batch.
-        if self.kind is not Kind.ROWS or not self.spec.max_batch_size:
-            return _from_each(jobs, self.chunks_in, refuse)
+        if self.kind is not ChunkKind.BATCH or not self.spec.max_batch_size:
+            return _from_each(jobs, self.chunks_in, reject)
         if self.by_length and any(each.datatype == "BYTES" for each in self.spec.inputs.values()):
-            jobs = sorted(jobs, key=lambda job: job.bytes / job.rows)
-        return self._pack(_from_each(jobs, self._segments, refuse))
+            jobs = sorted(jobs, key=lambda job: job.row_bytes)
+        return self._pack(_from_each(jobs, self._segments, reject))
 
-    def chunks_in(self, job: Job, span: Span) -> Iterator[Chunk]:
+    def chunks_in(self, job: ClaimedJob, span: Span) -> Iterator[Chunk]:
         if job.whole is None:
-            job.whole = self.kind is Kind.WHOLE or (self.kind is Kind.ROW and self._fits_whole(job))
-        if self.kind is Kind.ROWS:
+            job.whole = self.kind is ChunkKind.WHOLE or (
+                self.kind is ChunkKind.DECOUPLED and self._fits_whole(job)
+            )
+        if self.kind is ChunkKind.BATCH:
             yield from self._pack(self._segments(job, span))
-        elif self.kind is Kind.SEQUENCE:
+        elif self.kind is ChunkKind.SEQUENCE:
             yield from self._sequences(job, span)
         elif job.whole:
             yield self._whole(job)
         else:
             for segment in self._segments(job, span):
-                yield from (Chunk(Kind.ROW, [row]) for row in Chunk(Kind.ROWS, [segment]).single_rows())
+                yield from (
+                    Chunk(ChunkKind.DECOUPLED, [row])
+                    for row in Chunk(ChunkKind.BATCH, [segment]).single_rows()
+                )
 
-    def unit_rows(self, job: Job) -> int | None:
-        """The rows of a typical chunk, or None if the job cannot be dealt out in slices."""
-        if self.kind is Kind.SEQUENCE:
-            return -(-job.rows // job.sequences) if job.sequences else None
+    def typical_chunk_rows(self, job: ClaimedJob) -> int | None:
+        """Returns None if the job cannot be cut into slices."""
+        if self.kind is ChunkKind.SEQUENCE:
+            return -(-job.record.rows // job.record.sequences) if job.record.sequences else None
         return None if job.whole else self.chunk_rows
 
     def empty_outputs(self) -> dict[str, Array]:
-        """Zero rows of each output that is asked for, with 0 for a size that varies."""
-        skip = self.kind is Kind.ROWS and not self.spec.max_batch_size
+        """Returns zero rows of each requested output, with 0 for a dimension that varies."""
+        skip = self.kind is ChunkKind.BATCH and not self.spec.max_batch_size
         return {
             name: np.empty([0, *(max(0, dim) for dim in each.dims[skip:])], DTYPES[each.datatype])
             for name, each in self.spec.outputs.items()
-            if name in (self.request.outputs or self.spec.outputs)
+            if name in (self.options.outputs or self.spec.outputs)
         }
 
     def _pack(self, segments: Iterable[Segment]) -> Iterator[Chunk]:
         return pack_rows(segments, self.chunk_rows, self.settings.max_chunk_bytes)
 
-    def _segments(self, job: Job, span: Span) -> Iterable[Segment]:
-        if (
-            job.small_input
-            and span == (0, job.rows)
-            and (tensors := self._fit_as_stored.read(job.small_input))
-        ):
-            return [Segment(job, 0, job.rows, tensors)]
-        return self._conformed(job, span)
+    def _segments(self, job: ClaimedJob, span: Span) -> Iterable[Segment]:
+        if job.small_input and span == (0, job.record.rows):
+            block, order = self._block(job, 0)
+            if order is None and (names := self._valid_forms.get(_form(block))):
+                return [Segment(job, *span, dict(zip(names, block.tensors.values(), strict=True)))]  # type: ignore[arg-type]
+        return self._validated(job, span)
 
-    def _conformed(self, job: Job, span: Span) -> Iterator[Segment]:
+    def _validated(self, job: ClaimedJob, span: Span) -> Iterator[Segment]:
         self._check(job)
-        if job.lengths:
-            lengths = ", ".join(f"{name!r} has {rows}" for name, rows in sorted(job.lengths.items()))
-            raise Refusal(f"model {self.spec.name!r} expects as many rows in each input, but {lengths}")
+        if job.record.lengths:
+            lengths = ", ".join(f"{name!r} has {rows}" for name, rows in sorted(job.record.lengths.items()))
+            raise JobRejected(f"model {self.spec.name!r} expects as many rows in each input, but {lengths}")
         for number, first, begin, end in self._blocks_in(job, span):
             block, order = self._block(job, number)
             inputs = match_inputs(block.tensors, self.spec)
@@ -115,112 +120,115 @@ class Planner:
             for start, stop, tensors in uniform_runs(block.tensors, order, begin, end):
                 rows = None if numbers is None else numbers[start:stop]
                 named = range(first + start, first + stop) if rows is None else rows
-                conformed = {
+                converted = {
                     wanted.name: convert(self._shape(tensors[name], wanted, named[0]), wanted, named)
                     for name, wanted in inputs.items()
                 }
-                unchanged = all(conformed[wanted.name] is tensors[name] for name, wanted in inputs.items())
-                if unchanged and job.small_input and (layout := block.layout()):
-                    self._fit_as_stored.add(
-                        layout.renamed({name: each.name for name, each in inputs.items()})
-                    )
-                yield Segment(job, first + start, first + stop, conformed, rows)
+                unchanged = all(converted[wanted.name] is tensors[name] for name, wanted in inputs.items())
+                if unchanged and job.small_input and (form := _form(block)):
+                    self._valid_forms[form] = list(converted)
+                yield Segment(job, first + start, first + stop, converted, rows)
 
     def _shape(self, array: Array, wanted: TensorSpec, first_row: int) -> Array:
-        if self.kind is Kind.ROWS and not self.spec.max_batch_size:
+        if self.kind is ChunkKind.BATCH and not self.spec.max_batch_size:
             wanted = replace(wanted, dims=wanted.dims[1:])  # The job has declared the model's axis 0 as rows.
         return shape_rows(array, wanted, first_row)
 
-    def _fits_whole(self, job: Job) -> bool:
+    def _fits_whole(self, job: ClaimedJob) -> bool:
         """A decoupled model with no batch axis gets a request a row, if it cannot take the input whole."""
-        if self.spec.max_batch_size or self.request.batch_size or self.settings.batch_size:
+        if self.spec.max_batch_size or self.options.batch_size or self.settings.batch_size:
             return False
-        if job.lengths:
+        if job.record.lengths:
             return True
         tensors = self._block(job, bisect_right(self._starts(job), job.spans[0][0]) - 1)[0].tensors
         return all(
-            not isinstance(column := tensors[name], list) and wanted.fits((job.rows, *column.shape[1:]))
+            not isinstance(column := tensors[name], list)
+            and wanted.fits((job.record.rows, *column.shape[1:]))
             for name, wanted in match_inputs(tensors, self.spec).items()
         )
 
-    def _whole(self, job: Job) -> Chunk:
+    def _whole(self, job: ClaimedJob) -> Chunk:
         self._check(job)
-        if job.bytes > _LARGEST_REQUEST:
-            raise Refusal("the input is over gRPC's 2 GiB: pass batch_size, if axis 0 is rows")
+        if job.record.input_bytes > _LARGEST_REQUEST:
+            raise JobRejected("the input is over gRPC's 2 GiB: pass batch_size, if axis 0 is rows")
         blocks = [self._block(job, number)[0].tensors for number in range(len(self._starts(job)) - 1)]
         tensors = {}
         for name, wanted in match_inputs(blocks[0], self.spec).items():
             if isinstance(blocks[0][name], list):
-                raise Refusal(
+                raise JobRejected(
                     f"input {wanted.name!r} has rows of different shapes, but model {self.spec.name!r} gets "
                     "its input whole (max_batch_size 0): pass batch_size, if axis 0 is rows"
                 )
             array = shape_whole(np.concatenate([block[name] for block in blocks]), wanted)
             tensors[wanted.name] = convert(array, wanted, range(len(array)))
-        return Chunk(Kind.WHOLE, [Segment(job, 0, job.rows, tensors)])
+        return Chunk(ChunkKind.WHOLE, [Segment(job, 0, job.record.rows, tensors)])
 
-    def _sequences(self, job: Job, span: Span) -> Iterator[Chunk]:
-        if not job.sequences:
-            yield Chunk(Kind.SEQUENCE, list(self._segments(job, (0, job.rows))))
+    def _sequences(self, job: ClaimedJob, span: Span) -> Iterator[Chunk]:
+        if not job.record.sequences:
+            yield Chunk(ChunkKind.SEQUENCE, list(self._segments(job, (0, job.record.rows))))
             return
         for number, *_ in self._blocks_in(job, span):
-            for label, start, stop in self._block(job, number)[0].sequences:
+            for sequence_id, start, stop in self._block(job, number)[0].sequences:
                 if span[0] <= start < span[1]:
-                    kept = self._checked_label(label) if self.request.keep_sequence_ids else None
-                    yield Chunk(Kind.SEQUENCE, list(self._segments(job, (start, stop))), kept)
+                    kept = self._checked_sequence_id(sequence_id) if self.options.keep_sequence_ids else None
+                    yield Chunk(ChunkKind.SEQUENCE, list(self._segments(job, (start, stop))), kept)
 
-    def _checked_label(self, label: Label) -> Label:
-        wanted = self.spec.label_type
+    def _checked_sequence_id(self, sequence_id: SequenceId) -> SequenceId:
+        wanted = self.spec.sequence_id_type
         if wanted == "BYTES":
-            fits = isinstance(label, str)
+            fits = isinstance(sequence_id, str)
         else:
-            fits = wanted is None or (isinstance(label, int) and label <= np.iinfo(DTYPES[wanted]).max)
+            fits = wanted is None or (
+                isinstance(sequence_id, int) and sequence_id <= np.iinfo(DTYPES[wanted]).max
+            )
         if not fits:
             expects = "str" if wanted == "BYTES" else f"{wanted} int"
-            raise Refusal(
-                f"sequence id {label!r} cannot be kept: model {self.spec.name!r} expects {expects} ids"
+            raise JobRejected(
+                f"sequence id {sequence_id!r} cannot be kept: model {self.spec.name!r} expects {expects} ids"
             )
-        return label
+        return sequence_id
 
-    def _check(self, job: Job) -> None:
-        check_outputs(self.request.outputs, self.spec)
-        if job.sequences and self.kind is not Kind.SEQUENCE:
-            raise Refusal(f"model {self.spec.name!r} is not stateful, so it takes no sequence_ids")
-        if self.kind is Kind.SEQUENCE and self.spec.decoupled:
-            raise Refusal(
+    def _check(self, job: ClaimedJob) -> None:
+        check_outputs(self.options.outputs, self.spec)
+        if job.record.sequences and self.kind is not ChunkKind.SEQUENCE:
+            raise JobRejected(f"model {self.spec.name!r} is not stateful, so it takes no sequence_ids")
+        if self.kind is ChunkKind.SEQUENCE and self.spec.decoupled:
+            raise JobRejected(
                 f"model {self.spec.name!r} is both stateful and decoupled, which tritonq cannot serve"
             )
 
-    def _blocks_in(self, job: Job, span: Span) -> Iterator[tuple[int, int, int, int]]:
-        """For each block that a span touches: its number, its first position, and the span within it."""
+    def _blocks_in(self, job: ClaimedJob, span: Span) -> Iterator[tuple[int, int, int, int]]:
+        """Yields each block that a span touches: its number, its first position, and the span within it."""
         starts = self._starts(job)
         for number in range(bisect_right(starts, span[0]) - 1, bisect_right(starts, span[1] - 1)):
             first = starts[number]
             yield number, first, max(span[0], first) - first, min(span[1], starts[number + 1]) - first
 
-    def _starts(self, job: Job) -> Sequence[int]:
-        if not job.starts:
-            job.starts = (0, job.rows) if job.blocks == 1 else decode_index(self._field(job, "index"))
-        return job.starts
+    def _starts(self, job: ClaimedJob) -> Sequence[int]:
+        if not job.block_starts:
+            job.block_starts = (
+                (0, job.record.rows) if job.record.blocks == 1 else decode_index(self._field(job, "index"))
+            )
+        return job.block_starts
 
-    def _block(self, job: Job, number: int) -> tuple[Block, Array | None]:
-        """A block and its running order. Only the last one is kept."""
+    def _block(self, job: ClaimedJob, number: int) -> tuple[Block, Array | None]:
+        """Returns a block and the order in which its rows run. The last one read is cached."""
         if self._last and self._last[:2] == (job, number):
             return self._last[2:]
         try:
             block = Block.decode(self._field(job, number))
         except Unreadable as why:
-            raise Refusal(
+            raise JobRejected(
                 f"input block {number} is damaged ({why}): submit the job again", "data_lost"
             ) from None
-        reorder = self.kind is Kind.ROWS and job.rows > 1
+        reorder = self.kind is ChunkKind.BATCH and job.record.rows > 1
         order = running_order(block.tensors, by_length=self.by_length) if reorder else None
         self._last = (job, number, block, order)
         return block, order
 
-    def _field(self, job: Job, field: int | str) -> bytes:
-        if (data := self.read(job, field)) is None:
-            raise Refusal(
+    def _field(self, job: ClaimedJob, field: int | str) -> bytes:
+        if (data := (field == 0 and job.small_input) or self.read(job.record.id, field)) is None:
+            raise JobRejected(
                 f"input block {field} is missing from Redis: submit the job again, and see that Redis "
                 "evicts no keys",
                 "data_lost",
@@ -228,8 +236,18 @@ class Planner:
         return data
 
 
+def _form(block: Block) -> object:
+    """Returns the names, types and shapes of a block's tensors, or None if any has ragged rows."""
+    form = [
+        (name, each.dtype, each.shape) for name, each in block.tensors.items() if not isinstance(each, list)
+    ]
+    return tuple(form) if len(form) == len(block.tensors) else None
+
+
 def _from_each(
-    jobs: Iterable[Job], make: Callable[[Job, Span], Iterable[T]], refuse: Callable[[Job, Refusal], None]
+    jobs: Iterable[ClaimedJob],
+    make: Callable[[ClaimedJob, Span], Iterable[T]],
+    reject: Callable[[ClaimedJob, JobRejected], None],
 ) -> Iterator[T]:
     for job in jobs:
         try:
@@ -237,5 +255,5 @@ def _from_each(
                 if not job.wanted:
                     break
                 yield made
-        except Refusal as refusal:
-            refuse(job, refusal)
+        except JobRejected as error:
+            reject(job, error)

@@ -1,4 +1,4 @@
-"""What a model's configuration means for us."""
+"""The parts of a model's configuration that decide how it is called."""
 
 from __future__ import annotations
 
@@ -40,16 +40,16 @@ class ModelSpec:
     decoupled: bool = False
     sequence_slots: int = 0
     """How many sequences one replica runs at once. 0 for a stateless model."""
-    label_type: str | None = None
+    sequence_id_type: str | None = None
     """The type of correlation id that a stateful model reads, if it reads one."""
 
     @classmethod
     def parse(cls, config: Config, version: str, steps: Sequence[ModelSpec] = ()) -> ModelSpec:
-        """An ensemble takes after its `steps`."""
+        """An ensemble is stateful or batched dynamically if any of its `steps` is."""
         max_batch_size = int(config.get("max_batch_size", 0))
         groups = config.get("instance_group", ())
         instances = sum(group.get("count", 1) * max(1, len(group.get("gpus", ()))) for group in groups)
-        slots, label_type = _sequences(config.get("sequence_batching"), max_batch_size)
+        slots, sequence_id_type = _sequences(config.get("sequence_batching"), max_batch_size)
         stateful = [step for step in steps if step.sequence_slots]
         return cls(
             name=config["name"],
@@ -63,12 +63,14 @@ class ModelSpec:
             or any(step.merges_requests for step in steps),
             decoupled=config.get("model_transaction_policy", {}).get("decoupled", False),
             sequence_slots=min((step.sequence_slots for step in stateful), default=slots * instances),
-            label_type=next((step.label_type for step in stateful if step.label_type), label_type),
+            sequence_id_type=next(
+                (step.sequence_id_type for step in stateful if step.sequence_id_type), sequence_id_type
+            ),
         )
 
 
 def step_models(config: Config) -> list[tuple[str, str]]:
-    """The name and version (empty for the latest) of each model in an ensemble."""
+    """Returns the name and version (empty for the latest) of each model in an ensemble."""
     steps = config.get("ensemble_scheduling", {}).get("step", ())
     versions = [(step["model_name"], int(step.get("model_version", 0))) for step in steps]
     return list(dict.fromkeys((name, str(version) if version > 0 else "") for name, version in versions))
@@ -91,11 +93,13 @@ def _tensors(tensors: Sequence[Config]) -> dict[str, TensorSpec]:
 
 
 def _sequences(batching: Config | None, max_batch_size: int) -> tuple[int, str | None]:
-    """The slots of one instance, and the type of its correlation ids."""
+    """Returns the slots of one instance, and the type of its correlation ids."""
     # An iterative sequence is the scheduler's own business: its callers send plain requests.
     if batching is None or batching.get("iterative_sequence"):
         return 0, None
     controls = [control for each in batching.get("control_input", ()) for control in each.get("control", ())]
-    label_types = [_datatype(c["data_type"]) for c in controls if c.get("kind") == "CONTROL_SEQUENCE_CORRID"]
+    sequence_id_types = [
+        _datatype(c["data_type"]) for c in controls if c.get("kind") == "CONTROL_SEQUENCE_CORRID"
+    ]
     slots = batching.get("oldest", {}).get("max_candidate_sequences") or max(1, max_batch_size)
-    return slots, next(iter(label_types), None)
+    return slots, next(iter(sequence_id_types), None)

@@ -1,1 +1,1 @@
-"""Everything that speaks to Triton."""
+"""Internal. The Triton replicas, and the `Transport` through which each is called."""

@@ -13,8 +13,8 @@ class Cause(Enum):
     """The call did not reach a replica that could serve it."""
     BUSY = auto()
     """The replica is up, and asks us to come back later."""
-    UNWILLING = auto()
-    """As BUSY, but in the words of the model or a proxy, which may mean just this chunk."""
+    DECLINED = auto()
+    """The model or a proxy asks us to come back later, which may concern only this chunk."""
     CUT_OFF = auto()
     """The connection broke with the call in flight. The call may have killed Triton."""
     MODEL_DEAD = auto()
@@ -32,12 +32,12 @@ class Cause(Enum):
     """The answer cannot be matched to the rows."""
 
     @property
-    def passing(self) -> bool:
-        """A reason to wait, which never counts against a row."""
-        return self in (Cause.OUTAGE, Cause.BUSY, Cause.UNWILLING)
+    def is_transient(self) -> bool:
+        """Whether this is only a reason to wait. It never counts against a row."""
+        return self in (Cause.OUTAGE, Cause.BUSY, Cause.DECLINED)
 
     @property
-    def crash(self) -> bool:
+    def is_crash(self) -> bool:
         return self in (Cause.CUT_OFF, Cause.MODEL_DEAD)
 
 
@@ -47,6 +47,18 @@ class Failure:
     message: str
     step: int = 0
     """In a sequence, which step failed."""
+    status: str | None = None
+    """The name of the gRPC status, if there was one."""
+
+    @property
+    def job_error_code(self) -> str:
+        return "invalid_input" if self.cause is Cause.INVALID else "model_error"
+
+
+class TritonError(Exception):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
 
 
 _NEVER_SENT = ("failed to connect", "dns resolution", "errors resolving", "server not ready", "is restricted")
@@ -65,7 +77,9 @@ _CUT_OFF = (
 
 def classify(code: str | None, message: str) -> Failure:
     """`code` is the name of a gRPC status, or None for an error inside a stream."""
-    return Failure(_cause(code, message.lower()), message.strip()[:_LONGEST_MESSAGE] or str(code))
+    return Failure(
+        _cause(code, message.lower()), message.strip()[:_LONGEST_MESSAGE] or str(code), status=code
+    )
 
 
 def _cause(code: str | None, text: str) -> Cause:
@@ -81,7 +95,7 @@ def _cause(code: str | None, text: str) -> Cause:
     if says("exceeds maximum queue size", "request timeout expired"):
         return Cause.BUSY
     if code in ("UNAVAILABLE", "CANCELLED"):
-        return Cause.UNWILLING
+        return Cause.DECLINED
     if code in ("NOT_FOUND", "UNIMPLEMENTED") or says("request for unknown model"):
         return Cause.MISSING
     if code == "DEADLINE_EXCEEDED":

@@ -6,16 +6,17 @@ import random
 import socket
 import threading
 import time
-from dataclasses import dataclass
-from typing import Any
-
-import grpc
+from typing import Any, NamedTuple
 
 from tritonq.core.text import did_you_mean
-from tritonq_workers.planning.conform import Refusal
 from tritonq_workers.planning.spec import ModelSpec, step_models
+from tritonq_workers.planning.validation import JobRejected
 from tritonq_workers.settings import ModelSettings, WorkerSettings
-from tritonq_workers.triton.replica import Replica, as_json, failure_of
+from tritonq_workers.triton.credentials import tls_problem
+from tritonq_workers.triton.failures import TritonError
+from tritonq_workers.triton.grpc.transport import GrpcTransport
+from tritonq_workers.triton.replica import Replica
+from tritonq_workers.triton.transport import as_json
 
 SPEC_SECONDS = 1.0
 _MOST_NAMES_ASKED = 256
@@ -34,8 +35,7 @@ class VersionMissing(Exception):
     """The model is served, but not in the version that a job needs."""
 
 
-@dataclass(frozen=True)
-class Description:
+class Description(NamedTuple):
     spec: ModelSpec
     config: dict[str, Any]
     read_at: float
@@ -48,29 +48,33 @@ class ReplicaPool:
         self._retired: list[Replica] = []
         self._described: dict[tuple[str, str], Description] = {}
         self._names_asked: dict[str, None] = {}
-        self._survey_lock = threading.Lock()
-        self._surveyed_at = 0.0
+        self._refresh_lock = threading.Lock()
+        self._refreshed_at = 0.0
 
     @property
     def replicas(self) -> list[Replica]:
         return [replica for replicas in self._by_url.values() for replica in replicas]
 
-    def survey(self) -> None:
-        """Looks the addresses up and asks every replica what it serves. Concurrent callers share one."""
+    def refresh(self) -> None:
+        """Looks the addresses up and asks every replica what it serves. Concurrent callers share the work."""
         wanted_at = time.monotonic()
-        with self._survey_lock:
-            if self._surveyed_at > wanted_at:
+        with self._refresh_lock:
+            if self._refreshed_at > wanted_at:
                 return
-            self._surveyed_at = time.monotonic()
+            self._refreshed_at = time.monotonic()
             self._by_url = {url: self._replicas_at(url) for url in self._settings.triton_url}
-            for finish in [replica.begin_survey(set(self._names_asked)) for replica in self.replicas]:
+            for finish in [replica.start_refresh(set(self._names_asked)) for replica in self.replicas]:
                 finish()
             for replica in [replica for replica in self._retired if not replica.in_flight]:
                 self._retired.remove(replica)
-                replica.close()
+                replica.transport.close()
+
+    def listed(self) -> set[str]:
+        """Returns the models that any replica listed when it last answered, ready or not."""
+        return {name for replica in self.replicas for name in (*replica.ready, *replica.not_ready)}
 
     def versions(self, model: str) -> list[str]:
-        """Those that some replica serves, oldest first."""
+        """Returns the versions that some replica serves, oldest first."""
         served = {v for replica in self.replicas if not replica.problem for v in replica.ready.get(model, ())}
         return sorted(served, key=int)
 
@@ -78,17 +82,17 @@ class ReplicaPool:
         return [replica for replica in self.replicas if replica.serves(model, version)]
 
     def pick(self, model: str, version: str) -> Replica | None:
-        """The least busy replica that serves this version."""
+        """Returns the least busy replica that serves this version."""
         serving = self.serving(model, version)
         if len(serving) < 2:
             return serving[0] if serving else None
-        return min(serving, key=lambda each: (each.is_shunned(model), each.in_flight, random.random()))
+        return min(serving, key=lambda each: (each.is_deprioritized(model), each.in_flight, random.random()))
 
     def resolve(self, model: str, version: str | None, *, load: bool) -> ModelSpec:
-        """The model in this version or the latest. Raises `Unavailable`, `VersionMissing` or `Refusal`."""
+        """Finds this version, or the latest. Raises `Unavailable`, `VersionMissing` or `JobRejected`."""
         if not (self.serving(model, version) if version else self.versions(model)):
             self._names_asked = dict.fromkeys([*self._names_asked, model][-_MOST_NAMES_ASKED:])
-            self.survey()
+            self.refresh()
         load_errors = [r.load(model) for r in self._lacking(model)] if load else []
         versions = self.versions(model)
         if not versions:
@@ -108,8 +112,8 @@ class ReplicaPool:
         except Unavailable:
             return True
 
-    def knows(self, model: str, version: str) -> bool:
-        """Whether a version that is not served may come: it is in a repository, or a replica is away."""
+    def may_get_version(self, model: str, version: str) -> bool:
+        """Returns whether a version may be served later: it is in a repository, or a replica is down."""
         return any(r.problem or version in r.not_ready.get(model, ()) for r in self.replicas)
 
     def describe(self, model: str, version: str, max_age: float = SPEC_SECONDS) -> Description:
@@ -121,9 +125,9 @@ class ReplicaPool:
             try:
                 self._described[model, version] = described = _describe(replica, model, version)
                 return described
-            except grpc.RpcError as error:
-                problem = f"Triton at {replica.address}: {failure_of(error).message}"
-        self.survey()
+            except TritonError as error:
+                problem = f"Triton at {replica.address}: {error}"
+        self.refresh()
         raise Unavailable(problem)
 
     def _lacking(self, model: str) -> list[Replica]:
@@ -144,15 +148,18 @@ class ReplicaPool:
             )
         known = sorted({name for replica in up for name in (*replica.ready, *replica.not_ready)})
         hint = did_you_mean(model, known) or f" (it has {', '.join(known[:20]) or 'none'})"
-        return Refusal(f"Triton has no model {model!r}{hint}", "model_not_found")
+        return JobRejected(f"Triton has no model {model!r}{hint}", "model_not_found")
 
     def _replicas_at(self, url: str) -> list[Replica]:
         old = {replica.address: replica for replica in self._by_url.get(url, ())}
-        # A name server that is away takes no replica with it.
+        # If the name server is down, the known replicas stay.
         addresses = addresses_of(url) or list(old)
-        replicas = [old.pop(at) if at in old else Replica(at, url, self._settings) for at in addresses]
+        replicas = [old.pop(at) if at in old else self._connect(at, url) for at in addresses]
         self._retired += old.values()
         return replicas
+
+    def _connect(self, address: str, url: str) -> Replica:
+        return Replica(address, GrpcTransport(address, url, self._settings), tls_problem(self._settings))
 
 
 class ReplicaPools:
@@ -161,13 +168,13 @@ class ReplicaPools:
     def __init__(self, settings: WorkerSettings) -> None:
         by_connection: dict[str, ReplicaPool] = {}
 
-        def fleet_for(own: ModelSettings) -> ReplicaPool:
+        def pool_for(own: ModelSettings) -> ReplicaPool:
             headers = {name: value.get_secret_value() for name, value in own.triton_headers.items()}
             connection = repr([headers, *(getattr(own, name) for name in _CONNECTION_FIELDS)])
             return by_connection.setdefault(connection, ReplicaPool(own))
 
-        self.default = fleet_for(settings)
-        self._by_model = {model: fleet_for(settings.of_model(model)) for model in settings.models}
+        self.default = pool_for(settings)
+        self._by_model = {model: pool_for(settings.of_model(model)) for model in settings.models}
         self.all = list(by_connection.values())
 
     def of(self, model: str) -> ReplicaPool:
@@ -175,7 +182,7 @@ class ReplicaPools:
 
 
 def addresses_of(url: str) -> list[str]:
-    """One for each server behind `host:port`. IPv4 wins, since a host with both kinds is one server."""
+    """Returns an address for each server behind `host:port`. IPv4 wins, so that no server counts twice."""
     host, _, port = url.rpartition(":")
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from tritonq.client.service import ModelInfo
-from tritonq.core.codec import BARE
+from tritonq.core.codec import UNNAMED
+from tritonq.core.status import ModelInfo
 
 LABELS = "--sequence-ids"
 """The name under which a reader gives the column of sequence labels."""
@@ -41,7 +41,7 @@ class Hints:
 class Target:
     """An input of the model. Its type and the shape of a row are unknown until a worker has seen it."""
 
-    name: str = BARE
+    name: str = UNNAMED
     datatype: str | None = None
     dims: tuple[int, ...] = (-1,)
     optional: bool = False

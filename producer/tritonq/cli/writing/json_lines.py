@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from tritonq.cli.writing.outcome import Outcome, Span
+from tritonq.cli.writing.outcome import Outcome, RowGroup
 from tritonq.core.tensors import Array, is_float
 
 # ASCII only, so that no output can steer a terminal or break a line for a careless reader.
@@ -18,26 +18,26 @@ _encode = json.JSONEncoder(allow_nan=False).encode
 
 
 def write_json_lines(file: BinaryIO, outcome: Outcome) -> None:
-    for span in outcome.spans:
-        for row, fields in _records(span):
+    for group in outcome.groups:
+        for row, fields in _records(group):
             line = {} if outcome.lines is None else {"line": int(outcome.lines[row])}
             file.write(_encode({"row": row, **line, **fields}).encode() + b"\n")
 
 
-def _records(span: Span) -> Iterator[tuple[int, dict[str, Any]]]:
-    rows = span.stop - span.start
-    if span.responses is not None:
+def _records(group: RowGroup) -> Iterator[tuple[int, dict[str, Any]]]:
+    rows = group.stop - group.start
+    if group.responses is not None:
         fields: dict[str, Any] = {"rows": rows} if rows > 1 else {}
-        fields["responses"] = [_plain_outputs(each) for each in span.responses]
-        yield span.start, fields | ({"error": span.errors[span.start]} if span.errors else {})
-    elif span.whole:
-        yield span.start, {"rows": rows, "outputs": _plain_outputs(span.outputs)}
+        fields["responses"] = [_plain_outputs(each) for each in group.responses]
+        yield group.start, fields | ({"error": group.errors[group.start]} if group.errors else {})
+    elif group.whole:
+        yield group.start, {"rows": rows, "outputs": _plain_outputs(group.outputs)}
     else:
-        for offset, row in enumerate(range(span.start, span.stop)):
-            if row in span.errors:
-                yield row, {"error": span.errors[row]}
+        for offset, row in enumerate(range(group.start, group.stop)):
+            if row in group.errors:
+                yield row, {"error": group.errors[row]}
             else:
-                own = {name: column[offset] for name, column in span.outputs.items()}
+                own = {name: column[offset] for name, column in group.outputs.items()}
                 yield row, {"outputs": _plain_outputs(own)}
 
 

@@ -10,7 +10,6 @@ from collections import Counter, defaultdict
 
 from tritonq.store import metrics
 from tritonq.store.connection import Connection
-from tritonq_workers.celery_app.broker import PRIORITY_STEPS
 from tritonq_workers.monitoring.flower.page import Page
 
 
@@ -29,7 +28,6 @@ def _queues(redis: Connection) -> dict[str, Counter[str]]:
         queues[backlog.queue].update(
             jobs=backlog.jobs, rows=backlog.rows, parked=metrics.parked(redis, label)
         )
-    for queue, counts in queues.items():
-        lists = [f"{queue}:{priority}" if priority else queue for priority in PRIORITY_STEPS]
-        counts["messages"] = sum(redis.pipeline([("LLEN", redis.key("celery", each)) for each in lists]))
+    for queue, messages in metrics.queued_messages(redis).items():
+        queues[queue]["messages"] = messages
     return dict(sorted(queues.items()))

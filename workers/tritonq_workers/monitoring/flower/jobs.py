@@ -9,8 +9,8 @@ from urllib.parse import quote, urlencode
 from tornado import web
 
 from tritonq.client.service import checked_id
-from tritonq.core.status import JobState, to_status
-from tritonq.store.scripts import drop_none
+from tritonq.core.options import drop_none
+from tritonq.core.status import JobState
 from tritonq_workers.monitoring.flower.page import Page
 
 _log = logging.getLogger(__name__)
@@ -42,12 +42,12 @@ class JobsPage(Page):
 class JobPage(Page):
     async def get(self, job_id: str) -> None:
         snapshot = await self.call_store(lambda: self.service.snapshot(checked_id(job_id)))
-        job = to_status(snapshot)
+        job = snapshot.status()
         self.render(
             "job.html",
             job=job,
             metadata=json.dumps(job.metadata, indent=2, ensure_ascii=False).encode(errors="backslashreplace"),
-            tasks={each: self.find_task(each) for each in reversed(snapshot.record.get("messages", []))},
+            tasks={each: self.find_task(each) for each in reversed(snapshot.record.messages)},
             read_only=self.read_only,
         )
 

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import grpc
-
 from tritonq.core.errors import InvalidInput
 from tritonq.core.text import did_you_mean
 from tritonq_workers.settings import WorkerSettings
+from tritonq_workers.triton.failures import TritonError
 from tritonq_workers.triton.pool import ReplicaPools, addresses_of
-from tritonq_workers.triton.replica import Replica, failure_of
+from tritonq_workers.triton.replica import Replica
 
 Row = dict[str, Any]
 Question = Callable[[Replica], Iterable[Row]]
@@ -23,19 +22,19 @@ class Declined(Exception):
 
 
 def ask_all(question: Question, *, model: str | None = None, only: str | None = None) -> list[Row]:
-    """Each row names its `replica`. One that fails gives a row with an `error`, and hides no other."""
+    """Returns every replica's rows, each with its `replica`. A replica that fails gives an `error` row."""
     replicas = _replicas(_without_keepalive(WorkerSettings.load()), model)
     if only:
         wanted = {only, *(addresses_of(only) if ":" in only else ())}
         if not wanted & set(replicas):
             raise InvalidInput(f"--replica {only!r} is none of the replicas: {', '.join(replicas)}")
         replicas = {address: replica for address, replica in replicas.items() if address in wanted}
-    with ThreadPoolExecutor(len(replicas)) as pool:
+    with ThreadPoolExecutor(len(replicas)) as threads:
         try:
-            answers = list(pool.map(lambda replica: _ask(question, replica), replicas.values()))
+            answers = list(threads.map(lambda replica: _ask(question, replica), replicas.values()))
         finally:
             for replica in filter(None, replicas.values()):
-                replica.close()  # After Ctrl-C, this ends the calls that the pool would wait for.
+                replica.transport.close()  # After Ctrl-C, this ends the calls that the threads would wait for.
     return [
         {"replica": address, **row} for address, rows in zip(replicas, answers, strict=True) for row in rows
     ]
@@ -56,13 +55,13 @@ def _without_keepalive(settings: WorkerSettings) -> WorkerSettings:
 
 
 def _replicas(settings: WorkerSettings, model: str | None) -> dict[str, Replica | None]:
-    """Those of one model, or of all. None stands for a name with no address."""
-    fleets = ReplicaPools(settings)
+    """Returns the replicas of one model, or of all. None stands for a name that has no address."""
+    pools = ReplicaPools(settings)
     models = [model] if model else ["", *settings.models]
     replicas: dict[str, Replica | None] = {}
-    for fleet, own in {fleets.of(name): settings.of_model(name) for name in models}.items():
-        fleet.survey()
-        for replica in fleet.replicas:
+    for pool, own in {pools.of(name): settings.of_model(name) for name in models}.items():
+        pool.refresh()
+        for replica in pool.replicas:
             known = replicas.get(replica.address)
             if known is None or known.problem:
                 replicas[replica.address] = replica
@@ -77,7 +76,5 @@ def _ask(question: Question, replica: Replica | None) -> list[Row]:
         return [{"error": f"down ({replica.problem}): start Triton, or correct the triton_* settings"}]
     try:
         return list(question(replica))
-    except grpc.RpcError as error:
-        return [{"error": failure_of(error).message}]
-    except Declined as why:
+    except (TritonError, Declined) as why:
         return [{"error": str(why)}]

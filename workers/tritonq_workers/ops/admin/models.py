@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import grpc
 from google.protobuf import json_format, text_format
-from tritonclient.grpc import model_config_pb2, service_pb2
+from tritonclient.grpc import model_config_pb2
 
 from tritonq.core.errors import InvalidInput
 from tritonq_workers.ops.admin.asking import Declined, Row, check_known
-from tritonq_workers.triton.replica import Replica, as_json, failure_of
+from tritonq_workers.triton.failures import TritonError
+from tritonq_workers.triton.replica import Replica
+from tritonq_workers.triton.transport import as_json
 
 
 def index(replica: Replica) -> Iterator[Row]:
@@ -59,7 +59,7 @@ def statistics(replica: Replica, model: str, version: str) -> Iterator[Row]:
 
 def load(replica: Replica, model: str, config: str | None, timeout: float) -> Iterator[Row]:
     check_known(replica, model)
-    parameters = {"config": service_pb2.ModelRepositoryParameter(string_param=config)} if config else {}
+    parameters = {"config": {"string_param": config}} if config else {}
     _control(replica, "RepositoryModelLoad", timeout, model_name=model, parameters=parameters)
     yield from (row for row in index(replica) if row["model"] == model)
 
@@ -68,7 +68,7 @@ def unload(replica: Replica, model: str, dependents: bool, timeout: float) -> It
     """Triton answers at once and unloads later, so this waits until the model's memory is free."""
     check_known(replica, model)
     give_up_at = time.monotonic() + timeout
-    parameters = {"unload_dependents": service_pb2.ModelRepositoryParameter(bool_param=dependents)}
+    parameters = {"unload_dependents": {"bool_param": dependents}}
     _control(replica, "RepositoryModelUnload", timeout, model_name=model, parameters=parameters)
     while True:
         rows = [row for row in index(replica) if row["model"] == model]
@@ -81,11 +81,10 @@ def unload(replica: Replica, model: str, dependents: bool, timeout: float) -> It
 
 
 def read_config(file: Path) -> str:
-    """A model configuration in JSON or in the form of `config.pbtxt`, as the JSON that Triton takes."""
+    """Reads a model configuration, in JSON or as `config.pbtxt`, and returns the JSON that Triton takes."""
     try:
         data = file.read_bytes()
-        # Windows PowerShell's `>` writes UTF-16.
-        text = data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig")
+        text = data.decode(json.detect_encoding(data))
         parser = json_format if text.lstrip().startswith("{") else text_format
         parsed = parser.Parse(text, model_config_pb2.ModelConfig())
     except OSError as error:
@@ -101,12 +100,12 @@ def read_config(file: Path) -> str:
 def _control(replica: Replica, method: str, timeout: float, **fields: Any) -> None:
     try:
         replica.ask(method, timeout, **fields)
-    except grpc.RpcError as error:
-        if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+    except TritonError as error:
+        if error.failure.status == "DEADLINE_EXCEEDED":
             raise Declined(f"not done after {timeout:g} s (--timeout), and it goes on") from None
-        if error.code() is grpc.StatusCode.UNAVAILABLE:
+        if error.failure.status == "UNAVAILABLE":
             remedy = "this needs a Triton that runs with --model-control-mode=explicit"
-            raise Declined(f"{failure_of(error).message} ({remedy})") from None
+            raise Declined(f"{error} ({remedy})") from None
         raise
 
 

@@ -1,1 +1,1 @@
-"""The checks behind `tritonq doctor`, and the workers' health probe."""
+"""Internal. The checks behind `tritonq doctor`, and the workers' health probe."""

@@ -15,22 +15,22 @@ from tritonq_workers.settings import WorkerSettings
 
 
 def checkup() -> Iterator[tuple[str, Finding]]:
-    """Each finding with its subject. One subject's trouble does not hide the next one's."""
+    """Yields each finding with its subject. A problem with one subject does not stop the other checks."""
     try:
         settings = WorkerSettings.load()
     except InvalidSettings as error:
         yield "Settings", problem(str(error))
         return
     redis = Connection(settings.model_copy(update={"redis_patience": 1}))
-    redis.ever_reached = True  # What it would warn of at first contact are findings here.
-    yield from _about("Settings", check_settings(settings))
-    if (yield from _about("Redis", check_redis(settings, redis))):
-        yield from _about("Workers", check_workers(settings, redis))
-        yield from _about("Workers", _replicas_for_workers(redis))
-    yield from _about("Triton", _replicas_from_here(settings))
+    redis.ever_reached = True  # Skips its first-contact warnings, which are findings here.
+    yield from _with_subject("Settings", check_settings(settings))
+    if (yield from _with_subject("Redis", check_redis(settings, redis))):
+        yield from _with_subject("Workers", check_workers(settings, redis))
+        yield from _with_subject("Workers", _replicas_for_workers(redis))
+    yield from _with_subject("Triton", _replicas_from_here(settings))
 
 
-def _about(subject: str, findings: Iterator[Finding]) -> Generator[tuple[str, Finding], None, bool]:
+def _with_subject(subject: str, findings: Iterator[Finding]) -> Generator[tuple[str, Finding], None, bool]:
     """Returns whether the check got to its end."""
     try:
         for finding in findings:
@@ -42,12 +42,12 @@ def _about(subject: str, findings: Iterator[Finding]) -> Generator[tuple[str, Fi
 
 
 def _replicas_for_workers(redis: Connection) -> Iterator[Finding]:
-    """They may have other settings than we, or another network."""
+    """Reports what the workers see, since they may have other settings or another network than this host."""
     replicas = catalog.replicas(redis)
-    say = warning if any(replica["up"] for replica in replicas.values()) else problem
+    say = warning if any(replica.up for replica in replicas.values()) else problem
     for address, replica in sorted(replicas.items()):
-        if not replica["up"]:
-            message = f"they cannot reach Triton at {address}: {replica['problem']}"
+        if not replica.up:
+            message = f"they cannot reach Triton at {address}: {replica.problem}"
             yield say(message, "run `tritonq doctor` on a worker's host")
 
 

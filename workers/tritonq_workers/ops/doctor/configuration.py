@@ -1,4 +1,4 @@
-"""Settings that load, and still do not do what their author meant."""
+"""Checks every table of settings, and looks for mistyped variables."""
 
 from __future__ import annotations
 

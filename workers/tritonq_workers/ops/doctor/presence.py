@@ -1,13 +1,12 @@
-"""Who is consuming: the workers, their queues, and the probe for those of this host."""
+"""Checks the workers and their queues, and probes the workers of this host."""
 
 from __future__ import annotations
 
 import socket
-from collections import Counter
 from collections.abc import Iterator
 
 from tritonq.core.errors import TritonqError
-from tritonq.store import catalog
+from tritonq.store import catalog, metrics
 from tritonq.store.connection import Connection
 from tritonq_workers.background import local_workers
 from tritonq_workers.ops.doctor.findings import Finding, ok, problem, warning
@@ -17,17 +16,16 @@ _SILENCE_MS = 5000
 """A worker checks in every second."""
 
 
-def consuming(redis: Connection) -> dict[str, catalog.Json]:
-    seconds, microseconds = map(int, redis.execute("TIME"))
-    since = 1000 * seconds + microseconds // 1000 - _SILENCE_MS
-    return {name: worker for name, worker in catalog.workers(redis).items() if worker["seen_at"] > since}
+def consuming(redis: Connection) -> dict[str, catalog.WorkerInfo]:
+    since = redis.now_ms() - _SILENCE_MS
+    return {name: worker for name, worker in catalog.workers(redis).items() if worker.seen_at > since}
 
 
 def probe(settings: WorkerSettings) -> str:
     """Raises unless this host has a worker, and all that it has are consuming."""
     host = socket.gethostname()
     redis = Connection(settings.model_copy(update={"redis_patience": 0}))
-    here = {name: worker for name, worker in consuming(redis).items() if worker["host"] == host}
+    here = {name: worker for name, worker in consuming(redis).items() if worker.host == host}
     for pid, name in local_workers.alive(settings):
         if f"{name}/{pid}" not in here:
             raise TritonqError(f"worker {name} (process {pid}) is not consuming: restart it if that lasts")
@@ -46,14 +44,14 @@ def check_workers(settings: WorkerSettings, redis: Connection) -> Iterator[Findi
             "run `tritonq worker` with the same TRITONQ_REDIS_URL and TRITONQ_NAMESPACE",
         )
     for name, worker in sorted(workers.items()):
-        yield ok(f"{name} has {worker['slots']} slots for queue {', '.join(sorted(worker['queues']))}")
+        yield ok(f"{name} has {worker.slots} slots for queue {', '.join(sorted(worker.queues))}")
     for name in sorted(catalog.workers(redis).keys() - workers.keys()):
         yield warning(f"{name} has fallen silent", "see its log, and restart it if it is frozen")
 
-    waiting = _waiting_tasks(redis)
-    routes = {model: entry["queue"] for model, entry in catalog.entries(redis).items()}
+    waiting = metrics.queued_messages(redis)
+    routes = {model: entry.queue for model, entry in catalog.entries(redis).items()}
     routes = {model: settings.of_model(model).queue for model in settings.models} | routes
-    consumed = {queue for worker in workers.values() for queue in worker["queues"]}
+    consumed = {queue for worker in workers.values() for queue in worker.queues}
     for queue in sorted({*waiting, *routes.values()}):
         models = ", ".join(sorted(model for model in routes if routes[model] == queue)) or "new models"
         if queue in consumed:
@@ -69,11 +67,3 @@ def check_workers(settings: WorkerSettings, redis: Connection) -> Iterator[Findi
                 f"the workers send model {model!r} to queue {routes[model]!r}, these settings to {wanted!r}",
                 "give every worker the same settings file, and restart them",
             )
-
-
-def _waiting_tasks(redis: Connection) -> Counter[str]:
-    """By queue. Celery keeps a list for each priority of a queue."""
-    waiting: Counter[str] = Counter()
-    for name in map(bytes.decode, redis.execute("SMEMBERS", redis.key("lists"))):
-        waiting[name.partition(":")[0]] += redis.execute("LLEN", redis.key("celery", name))
-    return +waiting

@@ -1,4 +1,4 @@
-"""Whether Redis will keep the jobs."""
+"""Checks whether Redis will keep the jobs."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from tritonq_workers.ops.doctor.findings import Finding, ok, problem, warning
 from tritonq_workers.settings import WorkerSettings
 
 _ADMIT_UP_TO = 0.7
-"""As in `lib/9_admission.lua`."""
+"""As in `admission.lua`."""
 _LOW_PRIORITY_SHARE = 0.8
 Info = Mapping[str, str]
 
 
 def check_redis(settings: WorkerSettings, redis: Connection) -> Iterator[Finding]:
-    redis.execute("TIME")
+    redis.now_ms()  # Raises if Redis is down, which must not be taken for a hidden INFO.
     try:
         info = redis.info()
     except StoreUnavailable:
@@ -28,16 +28,12 @@ def check_redis(settings: WorkerSettings, redis: Connection) -> Iterator[Finding
         return
     check_version(info, redis.address)
     yield ok(f"Redis {info['redis_version']} at {redis.address}")
-    yield from judge(info, settings)
+    yield from check_info(info, settings)
     if info["role"] == "master":
-        # What a submit needs: a script, a write to our keys, and our channel.
-        trial = "redis.call('DEL', ARGV[1]) redis.call('PUBLISH', ARGV[2], '')"
-        redis.execute(
-            "EVALSHA", redis.execute("SCRIPT", "LOAD", trial), 0, redis.key("doctor"), redis.key("events")
-        )
+        redis.check_rights()
 
 
-def judge(info: Info, settings: WorkerSettings) -> Iterator[Finding]:
+def check_info(info: Info, settings: WorkerSettings) -> Iterator[Finding]:
     yield from _topology(info, settings)
     if (policy := info["maxmemory_policy"]) == "noeviction":
         yield ok("it evicts no keys")

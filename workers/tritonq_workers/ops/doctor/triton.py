@@ -1,33 +1,32 @@
-"""Each replica and model, as this host reaches them."""
+"""Checks each replica and model, as this host reaches them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-import grpc
-
 from tritonq_workers.ops.doctor.findings import Finding, ok, problem, warning
-from tritonq_workers.planning.conform import Refusal
+from tritonq_workers.planning.validation import JobRejected
 from tritonq_workers.settings import ModelSettings, WorkerSettings
+from tritonq_workers.triton.credentials import read_token
+from tritonq_workers.triton.failures import TritonError
 from tritonq_workers.triton.pool import Description, ReplicaPool, ReplicaPools, Unavailable, addresses_of
-from tritonq_workers.triton.replica import Replica, failure_of, read_token
+from tritonq_workers.triton.replica import Replica
 
 _REACH = "start Triton, or correct triton_url (its gRPC port) and the TLS and header settings"
 
 
 def check_triton(settings: WorkerSettings) -> Iterator[Finding]:
-    fleets = ReplicaPools(settings)
-    for fleet in fleets.all:
-        own = [settings.of_model(model) for model in settings.models if fleets.of(model) is fleet]
-        connection = settings if fleet is fleets.default else own[0]
+    pools = ReplicaPools(settings)
+    for pool in pools.all:
+        own = [settings.of_model(model) for model in settings.models if pools.of(model) is pool]
+        connection = settings if pool is pools.default else own[0]
         yield from _check_connection(connection)
-        fleet.survey()
-        for replica in fleet.replicas:
-            yield _check_replica(replica, others_up=any(not each.problem for each in fleet.replicas))
-    listed = {name for replica in fleets.default.replicas for name in (*replica.ready, *replica.not_ready)}
-    for model in sorted(listed | set(settings.models)):
-        if any(not replica.problem for replica in fleets.of(model).replicas):
-            yield from _check_model(model, fleets.of(model), settings.of_model(model))
+        pool.refresh()
+        for replica in pool.replicas:
+            yield _check_replica(replica, others_up=any(not each.problem for each in pool.replicas))
+    for model in sorted(pools.default.listed() | set(settings.models)):
+        if any(not replica.problem for replica in pools.of(model).replicas):
+            yield from _check_model(model, pools.of(model), settings.of_model(model))
 
 
 def _check_connection(settings: ModelSettings) -> Iterator[Finding]:
@@ -43,8 +42,8 @@ def _check_replica(replica: Replica, *, others_up: bool) -> Finding:
         return (warning if others_up else problem)(f"{replica.address} is down: {replica.problem}", _REACH)
     try:
         version = replica.ask("ServerMetadata").version
-    except grpc.RpcError as error:
-        version = f"({failure_of(error).message})"
+    except TritonError as error:
+        version = f"({error})"
     if not replica.lists_models:
         return warning(
             f"Triton {version} at {replica.address} closes its model index to us, so jobs for a mistyped "
@@ -54,12 +53,12 @@ def _check_replica(replica: Replica, *, others_up: bool) -> Finding:
     return ok(f"Triton {version} at {replica.address}")
 
 
-def _check_model(model: str, fleet: ReplicaPool, settings: ModelSettings) -> Iterator[Finding]:
+def _check_model(model: str, pool: ReplicaPool, settings: ModelSettings) -> Iterator[Finding]:
     try:
-        version = fleet.resolve(model, None, load=False).version
-        described = fleet.describe(model, version)
-    except Refusal as refusal:
-        yield problem(str(refusal), f"correct or remove [models.{model}] in the settings")
+        version = pool.resolve(model, None, load=False).version
+        described = pool.describe(model, version)
+    except JobRejected as error:
+        yield problem(str(error), f"correct or remove [models.{model}] in the settings")
         return
     except Unavailable as why:
         if settings.load_on_demand:
@@ -67,8 +66,8 @@ def _check_model(model: str, fleet: ReplicaPool, settings: ModelSettings) -> Ite
         else:
             yield warning(f"{why}, so its jobs wait", f"`tritonq models load {model}`, or set load_on_demand")
         return
-    serving = fleet.serving(model, version)
-    if lacking := [each.address for each in fleet.replicas if not each.problem and each not in serving]:
+    serving = pool.serving(model, version)
+    if lacking := [each.address for each in pool.replicas if not each.problem and each not in serving]:
         yield warning(
             f"model {model!r} version {version} is not ready on {', '.join(lacking)}",
             "give the replicas the same model repository, and see their logs",
@@ -79,7 +78,7 @@ def _check_model(model: str, fleet: ReplicaPool, settings: ModelSettings) -> Ite
 
 
 def _check_fit(model: str, described: Description, settings: ModelSettings) -> Iterator[Finding]:
-    """Settings that Triton ignores without a word."""
+    """Warns of settings that Triton silently ignores."""
     batching = described.config.get("dynamic_batching", {})
     if settings.triton_priority > int(batching.get("priority_levels", 0)):
         yield warning(

@@ -1,1 +1,1 @@
-"""Internal."""
+"""Internal. The gRPC transport. No other package imports grpc."""

@@ -1,0 +1,156 @@
+"""The one loop through which every waiting caller reads jobs and their output."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+from tritonq.client.steps import Pause
+from tritonq.core.errors import JobFailed, TritonqError
+from tritonq.core.record import Snapshot
+from tritonq.store.connection import Outage
+from tritonq.store.events import Events, Watch
+from tritonq.store.snapshots import ReadMode, Snapshots
+
+T = TypeVar("T")
+Waits = Generator[Pause, None, T]
+"""A function that may pause before it returns a T. Call it with `yield from`."""
+_REREAD_SECONDS = 2.0
+_OUTAGE_SECONDS = 0.5
+
+
+@dataclass(slots=True, eq=False)
+class FollowedJob:
+    id: str
+    cursor: int
+    snapshot: Snapshot | None = None
+    error: TritonqError | None = None
+    """Why the job cannot be read any further. A caller sets it to stop following the job."""
+    missed_item: bool = False
+    """The last read could not get the item at `cursor`."""
+
+    def latest(self) -> Snapshot:
+        if self.error or not self.snapshot:
+            raise self.error or AssertionError("the job has not been read")
+        return self.snapshot
+
+
+class Feed:
+    """Reads jobs whenever they change, until each has ended and been read in full, or the time is up."""
+
+    def __init__(
+        self, store: Snapshots, events: Events, cursors: Mapping[str, int], mode: ReadMode, give_up_at: float
+    ) -> None:
+        self.timed_out = False
+        """The latest read began after the time was up."""
+        self._store, self._mode, self._give_up_at = store, mode, give_up_at
+        self._jobs = self._due = [FollowedJob(job_id, cursor) for job_id, cursor in cursors.items()]
+        self._reread_at = time.monotonic() + _REREAD_SECONDS
+        self._watch = Watch(events, cursors)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._watch.close()
+
+    def read(self) -> Waits[list[FollowedJob]]:
+        """Returns the jobs that were read next, or an empty list at the end."""
+        self._due = [job for job in self._due if not job.error]
+        if not self._due:
+            self._jobs = [job for job in self._jobs if not (job.error or job.latest().record.ended)]
+            if self.timed_out or not self._jobs:
+                return []
+        thorough = False
+        while not self._due:
+            yield Pause(self._watch, min(self._time_left(), *map(_until_reread, self._jobs)))
+            changed = self._watch.take_changes()
+            thorough = not changed or time.monotonic() >= self._reread_at or self._time_left() <= 0
+            self._due = self._jobs if thorough else [job for job in self._jobs if job.id in changed]
+        if thorough:
+            self._reread_at = time.monotonic() + _REREAD_SECONDS
+        if not self.timed_out and self._time_left() <= 0:
+            self.timed_out, self._due = True, [job for job in self._jobs if not _is_done(job)]
+        found = yield from self._retry_through_outage(thorough or self.timed_out)
+        read = [self._advance(job, found[job.id]) for job in self._due if job.id in found]
+        self._due = [job for job in self._due if job.id not in found or _is_behind(job)]
+        return read
+
+    def read_one(self) -> Waits[Snapshot | None]:
+        """For a feed of one job: returns its next snapshot, or None at the end. Raises its read errors."""
+        jobs = yield from self.read()
+        return jobs[0].latest() if jobs else None
+
+    def yield_thread(self) -> Pause:
+        """Returns a pause of no length, which lets other callers use the thread."""
+        return Pause(self._watch, 0)
+
+    def _retry_through_outage(self, thorough: bool) -> Waits[dict[str, Snapshot | None]]:
+        """If Redis has answered before, this waits for it to come back for as long as the caller waits."""
+        if not self._store.redis.ever_reached:
+            return self._fetch(thorough, patience=None)
+        while self._time_left() > _OUTAGE_SECONDS:
+            try:
+                return self._fetch(thorough, patience=0)
+            except Outage:
+                self._watch.take_changes()
+            yield Pause(self._watch, _OUTAGE_SECONDS)
+        return self._fetch(thorough, patience=0)
+
+    def _fetch(self, thorough: bool, patience: float | None) -> dict[str, Snapshot | None]:
+        unread = [job.id for job in self._due if not (job.cursor or job.missed_item)]
+        quick = unread and self._mode.pieces != "never" and not thorough
+        found = self._store.read_small(unread, self._watch.inline_results, patience) if quick else {}
+        cursors = {job.id: self._start_of_read(job) for job in self._due if job.id not in found}
+        return found | self._store.read(cursors, self._mode, patience) if cursors else found
+
+    def _start_of_read(self, job: FollowedJob) -> int:
+        """After a failover or a retry, rows may be committed again in pieces that start elsewhere."""
+        if job.missed_item and not job.latest().record.responses:
+            return self._store.piece_start(job.id, job.cursor)
+        return job.cursor
+
+    def _advance(self, job: FollowedJob, found: Snapshot | None) -> FollowedJob:
+        try:
+            job.snapshot = snapshot = self._store.check(job.id, found)
+        except TritonqError as error:
+            job.error = error
+            return job
+        if job.missed_item:
+            if snapshot.has_more and snapshot.cursor <= job.cursor:
+                job.error = _data_lost(job, snapshot.loss or "it is missing")
+            snapshot.items = [
+                item if item.start >= job.cursor else item.from_position(job.cursor)
+                for item in snapshot.items
+                if item.stop > job.cursor
+            ]
+        job.cursor, job.missed_item = max(job.cursor, snapshot.cursor), snapshot.loss is not None
+        return job
+
+    def _time_left(self) -> float:
+        return self._give_up_at - time.monotonic()
+
+
+def _is_behind(job: FollowedJob) -> bool:
+    return not job.error and (not job.snapshot or job.snapshot.has_more)
+
+
+def _is_done(job: FollowedJob) -> bool:
+    return bool(job.error) or (not _is_behind(job) and job.latest().record.ended)
+
+
+def _until_reread(job: FollowedJob) -> float:
+    """An event can be missed, and with no worker up it takes a read to end a job at its deadline."""
+    snapshot = job.latest()
+    return min(_REREAD_SECONDS, (snapshot.record.deadline_at - snapshot.now_ms + 1) / 1000)
+
+
+def _data_lost(job: FollowedJob, why: str) -> JobFailed:
+    return JobFailed(
+        f"job {job.id} lost its output at {job.cursor} (data_lost: {why}): submit it again, and see that "
+        "Redis evicts no keys",
+        code="data_lost",
+        job_id=job.id,
+    )

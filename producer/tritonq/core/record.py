@@ -1,0 +1,169 @@
+"""The job record. Where a field has another name in Redis, this is the one place in Python that knows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct, field
+
+from tritonq.core.codec import OutputItem
+from tritonq.core.errors import DeadlineExceeded, JobCanceled, JobFailed, TritonqError
+from tritonq.core.status import Delivery, JobError, JobState, JobStatus, Timing
+
+FORMAT = 1
+"""The newest stored format that this release can read."""
+Span = tuple[int, int]
+"""The positions from a start up to, but not including, a stop."""
+
+
+class JobSpan(NamedTuple):
+    """A span of positions in one run of a job."""
+
+    job: str
+    run: int
+    start: int
+    stop: int
+
+
+class Pin(Struct, frozen=True):
+    """What a job's tasks must agree on: the model version, and whether texts are sorted by length."""
+
+    version: str
+    sorted: bool
+
+
+class _Header(Struct, kw_only=True):
+    """The fields that every stored format has."""
+
+    format: int = FORMAT
+    id: str = ""
+    tenant: str | None = field(default=None, name="owner")
+
+
+class JobRecord(_Header, kw_only=True):
+    """A job as it is stored. `docs/stored-format.md` describes the fields. Times are ms on Redis's clock."""
+
+    model: str = ""
+    priority: str = "normal"
+    request: str = "{}"
+    metadata: str = "{}"
+    trace: dict[str, str] | None = None
+    notify: dict[str, str] = field(default_factory=dict)
+
+    rows: int = 0
+    input_bytes: int = field(default=0, name="bytes")
+    blocks: int = 1
+    lengths: dict[str, int] | None = None
+    sequences: int = 0
+
+    state: JobState = JobState.QUEUED
+    run: int = 1
+    error: JobError | None = None
+    error_row: int | None = None
+    deliveries: dict[str, Delivery] | None = None
+    messages: tuple[str, ...] = ()
+
+    done: list[Span] | dict[str, None] | None = None
+    """Lua writes an empty list as {}, so read `committed`."""
+    rows_done: int = 0
+    rows_failed: int = 0
+    responses: int = 0
+    known_good_row: int | None = field(default=None, name="witness")
+    slice_rows: int | None = field(default=None, name="pace")
+    pin: Pin | None = None
+
+    created_at: int = 0
+    queued_at: int = 0
+    started_at: int | None = None
+    finished_at: int | None = None
+    deadline_at: int = 0
+    held_ms: int = 0
+    triton_ms: int = 0
+
+    @property
+    def ended(self) -> bool:
+        return self.finished_at is not None
+
+    @property
+    def committed(self) -> Sequence[Span]:
+        return self.done if isinstance(self.done, list) else ()
+
+    @property
+    def model_version(self) -> str | None:
+        return self.pin.version if self.pin else None
+
+    def raise_if_failed(self) -> None:
+        """Raises the error of a job that failed, was canceled or timed out."""
+        if self.error is None:
+            return
+        if self.state is JobState.CANCELED:
+            raise JobCanceled(f"job {self.id} was canceled", job_id=self.id)
+        if self.state is JobState.TIMED_OUT:
+            raise DeadlineExceeded(f"job {self.id} timed out: {self.error.message}", job_id=self.id)
+        message = f"job {self.id} failed ({self.error.code}): {self.error.message}"
+        raise JobFailed(message, code=self.error.code, job_id=self.id, row=self.error_row)
+
+
+_decode = msgspec.json.Decoder(JobRecord).decode
+
+
+def decode_record(text: bytes) -> JobRecord:
+    """Of a record in a newer format, only `format`, `id` and `tenant` can be relied on."""
+    try:
+        return _decode(text)
+    except msgspec.ValidationError as error:
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format <= FORMAT:
+            raise TritonqError(f"the record of job {header.id} is damaged ({error})") from None
+        return JobRecord(format=header.format, id=header.id, tenant=header.tenant)
+
+
+class Snapshot(Struct):
+    """One read of a job: its record, why it is waiting, and the output that the read asked for."""
+
+    record: JobRecord
+    now_ms: int
+    detail: str | None = None
+    items: Sequence[OutputItem] = ()
+    cursor: int = 0
+    """Where the next read of the output starts."""
+    has_more: bool = False
+    """More output is committed than fitted in this read."""
+    loss: str | None = None
+    """Why the item at `cursor` could not be read."""
+
+    def status(self) -> JobStatus:
+        record = self.record
+        elapsed = (record.finished_at or self.now_ms) - record.queued_at
+        held = max(record.held_ms, record.triton_ms)
+        return JobStatus(
+            id=record.id,
+            model=record.model,
+            state=record.state,
+            run=record.run,
+            priority=record.priority,
+            rows_total=record.rows,
+            rows_done=record.rows_done,
+            rows_failed=record.rows_failed,
+            error=record.error,
+            detail=self.detail,
+            model_version=record.model_version,
+            created_at=_time(record.created_at),
+            started_at=_time(record.started_at) if record.started_at else None,
+            finished_at=_time(record.finished_at) if record.finished_at else None,
+            timing=Timing(
+                waiting=max(0, elapsed - held) / 1000,
+                triton=record.triton_ms / 1000,
+                other=(held - record.triton_ms) / 1000,
+            ),
+            metadata=json.loads(record.metadata),
+            deliveries=record.deliveries or {},
+        )
+
+
+def _time(ms: int) -> datetime:
+    return datetime.fromtimestamp(ms / 1000, UTC)

@@ -1,0 +1,64 @@
+-- Decides whether to accept a job. The argument `limits` holds backlog_jobs and, optionally, store_bytes.
+local memory = require 'memory'
+local records = require 'records'
+local script = require 'script'
+
+-- Low-priority jobs stop short of each limit and high-priority jobs may pass it, so they are never locked out.
+local LIMIT_FACTOR = {low = 0.8, normal = 1, high = 1.1}
+local ADMIT_UP_TO, RECORD_BYTES = 0.7, 1024
+local CACHE_MS, AMPLE_BYTES = 20, 128 * 1024 * 1024
+local admission, key, limits = {}, script.key, script.args.limits
+
+-- Returns the bytes that uploads in progress have yet to write.
+local function reserved_bytes()
+  local bytes, uploads = 0, redis.call('HGETALL', key('uploads'))
+  for i = 1, #uploads, 2 do
+    local upload, fields = cjson.decode(uploads[i + 1]), redis.call('HLEN', key('input', uploads[i]))
+    if fields == 0 then
+      redis.call('HDEL', key('uploads'), uploads[i])
+    else
+      bytes = bytes + upload.bytes * math.max(0, 1 - fields / upload.fields)
+    end
+  end
+  return bytes
+end
+
+local function store_limit(ceiling) return limits.store_bytes or (ceiling > 0 and ADMIT_UP_TO * ceiling) or math.huge end
+
+-- Returns the bytes taken, and their limit. INFO costs as much as the rest of a submit, so its answer is
+-- cached briefly, while Redis has more room than submits could fill in that time.
+local function measure_usage(bytes)
+  local cached = script.get_json(key('memory'))
+  if cached and cached.taken + bytes + AMPLE_BYTES < LIMIT_FACTOR.low * store_limit(cached.ceiling) then
+    return cached.taken, store_limit(cached.ceiling)
+  end
+  local used, ceiling = memory()
+  local taken = (used or 0) + reserved_bytes()
+  redis.call('SET', key('memory'), cjson.encode({taken = taken, ceiling = ceiling or 0}), 'PX', CACHE_MS)
+  return taken, store_limit(ceiling or 0)
+end
+
+local usage
+-- Returns {outcome, limit} if there is no room for the job. Otherwise counts it in, and returns nothing.
+function admission.refusal(priority, bytes)
+  if not usage then
+    usage = {jobs = tonumber(redis.call('HGET', key('backlog'), 'jobs')) or 0}
+    usage.bytes, usage.limit = measure_usage(bytes)
+  end
+  local most_jobs = math.ceil(limits.backlog_jobs * LIMIT_FACTOR[priority])
+  local most_bytes = math.floor(usage.limit * LIMIT_FACTOR[priority])
+  if bytes > most_bytes then return {outcome = 'too_large', limit = most_bytes} end
+  if usage.jobs >= most_jobs then return {outcome = 'backlog_full', limit = most_jobs} end
+  if usage.bytes + bytes > most_bytes then return {outcome = 'memory_full', limit = most_bytes} end
+  usage.jobs, usage.bytes = usage.jobs + 1, usage.bytes + bytes + RECORD_BYTES
+end
+
+-- Returns {outcome, id} if a stored job has the same id or idempotency key as the new one.
+function admission.duplicate(new)
+  local id = new.idempotency and redis.call('GET', key('idempotency', new.idempotency))
+  local job, newer = records.find(id or new.id)
+  if newer then return {outcome = 'newer', id = id or new.id} end
+  return job and {outcome = job.fingerprint == new.fingerprint and 'stored' or 'conflict', id = job.id}
+end
+
+return admission

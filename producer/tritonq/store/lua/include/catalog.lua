@@ -1,0 +1,35 @@
+-- What the workers have published about the models and about themselves.
+local script = require 'script'
+
+local catalog, entries = {KEY = script.key('catalogue'), WORKER_SILENCE = 10000}, {}
+
+-- Returns the model's entry, or false.
+function catalog.entry(model)
+  if not entries[model] then
+    local text = entries[model] == nil and redis.call('HGET', catalog.KEY, model)
+    entries[model] = text and cjson.decode(text)
+  end
+  return entries[model]
+end
+
+function catalog.update(model, fields)
+  entries[model] = catalog.entry(model) or {}
+  for name, value in pairs(fields) do entries[model][name] = value end
+  redis.call('HSET', catalog.KEY, model, cjson.encode(entries[model]))
+end
+
+function catalog.queue(model)
+  local entry = catalog.entry(model)
+  return entry and entry.queue or 'default'
+end
+
+function catalog.live_workers()
+  local workers = {}
+  for _, text in ipairs(redis.call('HVALS', script.key('workers'))) do
+    local worker = cjson.decode(text)
+    if script.now - worker.seen_at < catalog.WORKER_SILENCE then workers[#workers + 1] = worker end
+  end
+  return workers
+end
+
+return catalog

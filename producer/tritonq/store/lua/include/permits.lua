@@ -1,0 +1,114 @@
+-- A model's permits, which limit its chunks in flight across all workers, and the tasks parked without one.
+--
+-- A SLICE task holds part of a large job. Slices always leave one permit for SHARED tasks, which hold whole
+-- jobs. An EXCLUSIVE task needs every permit. While a model is paused, one task at a time may try it.
+local catalog = require 'catalog'
+local messages = require 'messages'
+local script = require 'script'
+local tasks = require 'tasks'
+
+local EXCLUSIVE, SHARED, SLICE = 'alone', 'small', 'bulk' -- As they are stored.
+local WAKE_PATIENCE = 5000
+local key, parallel_tasks = script.key, {}
+local permits = {EXCLUSIVE = EXCLUSIVE, SHARED = SHARED, SLICE = SLICE, MODELS_WITH_PARKED = key('gates')}
+
+function permits.class(task) return task.exclusive and EXCLUSIVE or task.parent and SLICE or SHARED end
+
+local function parked_key(class, model) return key('parked', class .. ':' .. model) end
+
+-- Returns how many permits the model has, and how many of them slices may hold.
+function permits.limits(model)
+  local entry = catalog.entry(model)
+  if not (entry and entry.fewest) then return 1, 1 end
+  local learned = tonumber(redis.call('GET', key('limit', model))) or 0
+  local limit = math.min(math.max(learned, entry.fewest), entry.most)
+  return limit, math.max(1, limit - 1)
+end
+
+-- Returns how many slices of one job should run at once: some on each worker, with a slot left over.
+function permits.max_parallel_tasks(model)
+  if parallel_tasks[model] then return parallel_tasks[model] end
+  local queue, workers, slots, processes = catalog.queue(model), 0, 0, 0
+  for _, worker in ipairs(catalog.live_workers()) do
+    if worker.queues[queue] then
+      workers, slots, processes = workers + 1, slots + worker.slots, processes + worker.processes
+    end
+  end
+  local _, slice_limit = permits.limits(model)
+  parallel_tasks[model] = math.min(slice_limit, math.max(1, workers, math.min(slots - 1, 2 * processes)))
+  return parallel_tasks[model]
+end
+
+-- Returns one slice's fair number of permits, which may be a fraction.
+function permits.per_slice(model)
+  local _, slice_limit = permits.limits(model)
+  return slice_limit / permits.max_parallel_tasks(model)
+end
+
+-- Returns how many permits a task of each class could get now.
+function permits.free(model)
+  local held = {[EXCLUSIVE] = 0, [SHARED] = 0, [SLICE] = 0}
+  for _, holder in ipairs(redis.call('HVALS', key('permits', model))) do
+    local class, count = holder:match('(%a+) (%d+)')
+    held[class] = held[class] + count
+  end
+  local idle = held[EXCLUSIVE] + held[SHARED] + held[SLICE] == 0
+  local pause = script.get_json(key('pause', model))
+  if pause or held[EXCLUSIVE] > 0 then
+    local trial = idle and script.now >= pause.over_at and 1 or 0
+    return {[EXCLUSIVE] = trial, [SHARED] = trial, [SLICE] = trial}
+  end
+  local limit, slice_limit = permits.limits(model)
+  local free, for_slices = limit - held[SHARED] - held[SLICE], slice_limit - held[SLICE]
+  -- A slice waits for half its fair number, or a job would split into ever more tasks with one permit each.
+  if held[SLICE] > 0 and for_slices < permits.per_slice(model) / 2 then for_slices = 0 end
+  return {[EXCLUSIVE] = idle and 1 or 0, [SHARED] = free, [SLICE] = math.min(free, for_slices)}
+end
+
+-- Returns the id and the rank of the first parked task of a class.
+function permits.first_parked(class, model)
+  local first = redis.call('ZRANGE', parked_key(class, model), 0, 0, 'WITHSCORES')
+  return first[1], tonumber(first[2]) or math.huge
+end
+
+function permits.park(task)
+  messages.forget(task)
+  tasks.save(task)
+  redis.call('ZADD', parked_key(permits.class(task), task.model), tasks.rank(task), task.id)
+  redis.call('SADD', permits.MODELS_WITH_PARKED, task.model)
+end
+
+-- Sends the first parked task that can get a permit. Its claim wakes the next, so no message is sent in vain.
+function permits.wake(model)
+  if redis.call('SISMEMBER', permits.MODELS_WITH_PARKED, model) == 0 then return end
+  local free, best, any_parked = permits.free(model), {rank = math.huge}, false
+  for _, class in ipairs({EXCLUSIVE, SHARED, SLICE}) do
+    local id, rank = permits.first_parked(class, model)
+    any_parked = any_parked or id
+    -- An exclusive task that cannot start yet holds back the tasks behind it.
+    if rank < best.rank and (free[class] > 0 or class == EXCLUSIVE) then best = {id = id, class = class, rank = rank} end
+  end
+  if not any_parked then return redis.call('SREM', permits.MODELS_WITH_PARKED, model) end
+  if not best.id or free[best.class] <= 0 then return end
+  if best.rank >= (tonumber(redis.call('GET', key('woken', model))) or math.huge) then return end
+
+  local task, newer = tasks.find(best.id)
+  if newer then return end
+  redis.call('ZREM', parked_key(best.class, model), best.id)
+  if not task then return permits.wake(model) end
+  redis.call('SET', key('woken', model), best.rank, 'PX', WAKE_PATIENCE)
+  task.woken = true
+  messages.send(task, task.lost_leases > 0)
+end
+
+-- Sends a task to Celery if a permit is free and no other task waits for one. Otherwise parks it.
+function permits.send_or_park(task)
+  local first_in_line = redis.call('SISMEMBER', permits.MODELS_WITH_PARKED, task.model) == 0
+  if first_in_line and permits.free(task.model)[permits.class(task)] > 0 then
+    return messages.send(task, task.lost_leases > 0)
+  end
+  permits.park(task)
+  permits.wake(task.model)
+end
+
+return permits

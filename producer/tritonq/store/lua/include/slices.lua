@@ -1,0 +1,58 @@
+-- A large job runs as a few tasks at a time. Each takes the next slice of rows from the job's cursor.
+local permits = require 'permits'
+local records = require 'records'
+local script = require 'script'
+local spans = require 'spans'
+local tasks = require 'tasks'
+
+local slices = {}
+
+-- Makes slices until the job has as many tasks as should run at once. No slice cuts through a sequence.
+local function enqueue_slices(job)
+  if job.cursor == job.rows then return end
+  local cuts = job.sequences and cjson.decode(redis.call('HGET', script.key('input', job.id), 'cuts') or '[]') or {}
+  while job.tasks < permits.max_parallel_tasks(job.model) do
+    local gap = spans.gaps(job.done, job.cursor, job.rows)[1]
+    if not gap then return end
+    local stop = gap[1] + job.slice_rows
+    for _, cut in ipairs(cuts) do
+      if cut >= stop then
+        stop = cut
+        break
+      end
+    end
+    job.cursor = math.min(stop, gap[2])
+    permits.send_or_park(tasks.new(job, {{job.id, job.run, gap[1], job.cursor}}, job))
+  end
+end
+
+-- Stops counting a slice among its job's tasks, so that the job enqueues another.
+function slices.release_slot(task)
+  local parent = not task.slot_released and tasks.parent(task)
+  if not parent then return end
+  task.slot_released, parent.tasks = true, parent.tasks - 1
+  records.save(parent)
+  enqueue_slices(parent)
+end
+
+-- Queues the job spans that `task` will not run. `slice_rows` is how many rows suit one task.
+function slices.requeue_rest(task, rest, slice_rows)
+  local last = rest[#rest]
+  if not last then return end
+  local parent, job = tasks.parent(task), records.find(last[1])
+  -- If the rest ends at a single job's cursor, the cursor moves back, and those rows become slices.
+  if slice_rows and rest[1][1] == job.id and last[4] == job.cursor and not task.exclusive and task.attempts == 0 then
+    parent, job.cursor, job.slice_rows = job, last[3], slice_rows
+    records.save(job)
+    table.remove(rest)
+  end
+  if #rest > 0 then
+    local new = tasks.new(task, rest, parent)
+    new.exclusive, new.attempts, new.may_crash = task.exclusive, task.attempts, task.exclusive and task.may_crash or nil
+    if permits.class(new) == permits.SHARED then new.created_at = task.created_at end
+    permits.send_or_park(new)
+  end
+  if parent then enqueue_slices(parent) end
+end
+
+return slices

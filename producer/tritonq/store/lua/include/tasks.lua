@@ -1,0 +1,82 @@
+-- Task records. A task has a list of job spans, each {job id, run, start, stop}.
+--
+-- Every position of a live job is committed, or in exactly one task, or at or past the job's cursor.
+local records = require 'records'
+local script = require 'script'
+local spans = require 'spans'
+local states = require 'states'
+
+local STORED_NAMES = {
+  parent = 'job', attempts = 'strikes', lost_leases = 'losses', exclusive = 'alone', may_crash = 'suspect',
+  slot_released = 'uncounted', pending_rows = 'owes', sequence_locks = 'turns',
+}
+local PRIORITY_RANK = {high = 0, normal = 1e13, low = 2e13}
+local MOST_ARGUMENTS = 4000 -- Lua cannot unpack more than 8,000.
+local tasks, ids_made = {}, 0
+
+function tasks.new_id()
+  ids_made = ids_made + 1
+  local hex = redis.sha1hex(script.key(script.time[1] .. '.' .. script.time[2], ids_made))
+  return table.concat({hex:sub(1, 8), hex:sub(9, 12), hex:sub(13, 16), hex:sub(17, 20), hex:sub(21, 32)}, '-')
+end
+
+-- Returns the task, or nil. The second result is true if the task exists, but in a newer format.
+function tasks.find(id)
+  local task = script.get_json(script.key('task', id))
+  if task and task.format > script.FORMAT then return nil, true end
+  return task and script.swap_names(task, STORED_NAMES)
+end
+
+function tasks.save(task)
+  redis.call('SET', script.key('task', task.id), cjson.encode(script.swap_names(task, STORED_NAMES)))
+  script.swap_names(task, STORED_NAMES)
+end
+
+-- Waiting tasks run in ascending order of rank: by priority, and then by age.
+function tasks.rank(task) return PRIORITY_RANK[task.priority] + task.created_at end
+
+-- Returns the job that the task is a slice of, while that run of it is live.
+function tasks.parent(task) return task.parent and states.live_run(task.parent, task.run) end
+
+function tasks.spans_key(id) return script.key('members', id) end
+
+function tasks.add_spans(id, job_spans)
+  local texts = {}
+  for i, span in ipairs(job_spans) do texts[i] = string.format('%s %d %d %d', unpack(span)) end
+  for i = 1, #texts, MOST_ARGUMENTS do
+    redis.call('RPUSH', tasks.spans_key(id), unpack(texts, i, math.min(#texts, i + MOST_ARGUMENTS - 1)))
+  end
+end
+
+-- Returns the task's spans of live jobs, without the committed rows and without the spans in `except`.
+function tasks.pending(task, except)
+  local excluded, pending = {}, {}
+  for _, span in ipairs(except or {}) do
+    local job = records.find(span[1])
+    if job then excluded[job.id] = spans.add(excluded[job.id] or job.done, span[3], span[4]) end
+  end
+  for _, text in ipairs(redis.call('LRANGE', tasks.spans_key(task.id), 0, -1)) do
+    local id, run, start, stop = text:match('(%S+) (%d+) (%d+) (%d+)')
+    local job = states.live_run(id, tonumber(run))
+    for _, gap in ipairs(job and spans.gaps(excluded[id] or job.done, tonumber(start), tonumber(stop)) or {}) do
+      pending[#pending + 1] = {id, job.run, gap[1], gap[2]}
+    end
+  end
+  return pending
+end
+
+-- Returns an unsaved task with the model and options of `like`, a job or a task. A `parent` makes it a slice.
+function tasks.new(like, job_spans, parent)
+  local task = {
+    format = script.FORMAT, id = tasks.new_id(), model = like.model, priority = like.priority,
+    request = like.request, created_at = script.now, attempts = 0, lost_leases = 0,
+  }
+  if parent then
+    task.parent, task.run, parent.tasks = parent.id, parent.run, parent.tasks + 1
+    records.save(parent)
+  end
+  tasks.add_spans(task.id, job_spans)
+  return task
+end
+
+return tasks

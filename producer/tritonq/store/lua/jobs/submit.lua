@@ -1,0 +1,112 @@
+-- Stores new jobs that have the same options, as queued. Each joins an unclaimed task, or gets a new one.
+-- Arguments: shared (the fields that all the records have), jobs (`NewJob`s), limits, replicated.
+-- Returns JSON: ids (of the jobs before the first that is refused), and refused (that job's {outcome, ...}).
+local admission = require 'admission'
+local catalog = require 'catalog'
+local permits = require 'permits'
+local records = require 'records'
+local script = require 'script'
+local states = require 'states'
+local tasks = require 'tasks'
+
+local MOST_ROWS_TO_SHARE = 256
+local SHARED_TASK = {jobs = 512, rows = 1024, bytes = 8 * 1024 * 1024}
+local args, key, shared = script.args, script.key, script.args.shared
+
+local function can_share_task(new) return new.rows <= MOST_ROWS_TO_SHARE and new.blocks == 1 and not new.sequences end
+
+local small_inputs = {ids = {}, blobs = {}}
+-- Keeps the job's input, or returns why the job is refused.
+local function accept_input(new)
+  local entry = new.lengths and catalog.entry(shared.model)
+  if entry and entry.max_batch_size and entry.max_batch_size > 0 then
+    return {outcome = 'uneven'}
+  elseif new.blob then
+    local refusal = admission.refusal(shared.priority, new.bytes)
+    if refusal then return refusal end
+    table.insert(small_inputs.ids, new.id)
+    table.insert(small_inputs.blobs, script.blob(new.blob))
+  elseif redis.call('HLEN', key('input', new.id)) == new.fields then
+    redis.call('PERSIST', key('input', new.id))
+  else
+    return {outcome = 'upload_lost'}
+  end
+end
+
+local function new_group(new)
+  local job = {
+    format = script.FORMAT, created_at = script.now, run = 0, rows_done = 0, rows_failed = 0, done = {},
+    rows = new.rows, blocks = new.blocks, lengths = new.lengths, sequences = new.sequences,
+    idempotency = new.idempotency, fingerprint = new.fingerprint,
+  }
+  for name, value in pairs(shared) do job[name] = value end
+  if job.idempotency then redis.call('SET', key('idempotency', job.idempotency), new.id) end
+  return records.new_group(job, new.id)
+end
+
+local groups_by_rows = {}
+local function add_record(new)
+  local groupable = can_share_task(new) and not (new.idempotency or new.lengths)
+  local job = groupable and groups_by_rows[new.rows] or new_group(new)
+  if groupable then groups_by_rows[new.rows] = job end
+  local metadata = new.metadata and '"metadata":' .. cjson.encode(new.metadata) .. ',' or ''
+  records.add_to_group(job, new.id, string.format('{"id":"%s","bytes":%d,%s\n', new.id, new.bytes, metadata))
+end
+
+-- Adds jobs to the open task for their options, and opens another whenever it is full.
+local function join_shared_tasks(jobs)
+  local open_key = key('open', redis.sha1hex(script.FORMAT .. shared.priority .. shared.request .. shared.model))
+  local open, joined = script.get_json(open_key) or {}, {}
+  local gap = script.now - (open.joined_at or 0)
+  if open.task and redis.call('EXISTS', key('task', open.task)) == 0 then open = {} end
+  for _, new in ipairs(jobs) do
+    if not (open.task and open.jobs < SHARED_TASK.jobs and open.rows + new.rows <= SHARED_TASK.rows
+        and open.bytes + new.bytes <= SHARED_TASK.bytes) then
+      tasks.add_spans(open.task, joined)
+      local task = tasks.new(shared, {})
+      task.open = open_key
+      permits.send_or_park(task)
+      open, joined = {task = task.id, jobs = 0, rows = 0, bytes = 0}, {}
+    end
+    joined[#joined + 1] = {new.id, 1, 0, new.rows}
+    open.jobs, open.rows, open.bytes = open.jobs + 1, open.rows + new.rows, open.bytes + new.bytes
+  end
+  tasks.add_spans(open.task, joined)
+  open.gap, open.joined_at = gap, script.now
+  redis.call('SET', open_key, cjson.encode(open))
+end
+
+local ids, reply, accepted, sharing = {}, {ids = {}}, {}, {}
+for i, new in ipairs(args.jobs) do ids[i] = new.id end
+records.check_absent(ids) -- They exist only if this call is being repeated.
+for i, new in ipairs(args.jobs) do
+  local answer = admission.duplicate(new) or accept_input(new)
+  if new.fields then
+    redis.call('HDEL', key('uploads'), new.id)
+    if answer and answer.id ~= new.id then redis.call('UNLINK', key('input', new.id)) end
+  end
+  if answer and answer.outcome ~= 'stored' then
+    reply.refused = answer
+    break
+  end
+  reply.ids[i] = answer and answer.id or new.id
+  if not answer then
+    add_record(new)
+    accepted[#accepted + 1] = new
+  end
+end
+
+records.set_each('input', small_inputs.ids, small_inputs.blobs)
+for _, new in ipairs(accepted) do
+  local job = records.find(new.id)
+  if not job.state then states.start_run(job) end
+  if can_share_task(new) then
+    sharing[#sharing + 1] = new
+  else
+    permits.send_or_park(tasks.new(job, {{job.id, 1, 0, job.rows}}, job))
+  end
+end
+if #sharing > 0 then join_shared_tasks(sharing) end
+-- WAIT covers only a connection's own writes, and a repeated submit would have none.
+if args.replicated then redis.call('SET', key('replicated'), script.now, 'PX', 1000) end
+return cjson.encode(reply)

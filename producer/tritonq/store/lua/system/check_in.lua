@@ -1,0 +1,23 @@
+-- Records that a worker is consuming, or that it has left, and forgets the workers that have gone silent.
+-- Arguments: name, worker (a `WorkerInfo`, or none when it leaves).
+local catalog = require 'catalog'
+local script = require 'script'
+
+local args, key, consumed = script.args, script.key, {}
+if args.worker then
+  args.worker.seen_at = script.now
+  redis.call('HSET', key('workers'), args.name, cjson.encode(args.worker))
+  redis.call('PEXPIRE', key('workers'), catalog.WORKER_SILENCE)
+  for queue in pairs(args.worker.queues) do redis.call('SET', key('consumed', queue), 1, 'PX', catalog.WORKER_SILENCE) end
+end
+
+local workers = redis.call('HGETALL', key('workers'))
+for i = 1, #workers, 2 do
+  local worker = cjson.decode(workers[i + 1])
+  local gone = script.now - worker.seen_at >= catalog.WORKER_SILENCE or (workers[i] == args.name and not args.worker)
+  if gone then redis.call('HDEL', key('workers'), workers[i]) end
+  for queue in pairs(worker.queues) do consumed[queue] = consumed[queue] or not gone end
+end
+for queue, still_consumed in pairs(consumed) do
+  if not still_consumed then redis.call('DEL', key('consumed', queue)) end
+end

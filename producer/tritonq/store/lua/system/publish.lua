@@ -1,0 +1,38 @@
+-- Updates the catalog. When a model moves to another queue, its unclaimed tasks follow.
+-- Arguments: entries (`CatalogEntry`s, whose fields replace the old ones) and model_info (JSON texts), both by
+--   model; gone (the models that no replica has any more); replicas (JSON texts by address).
+local catalog = require 'catalog'
+local messages = require 'messages'
+local script = require 'script'
+local tasks = require 'tasks'
+
+local REPLICAS_KEPT = 60000
+local args, key, MODEL_INFO = script.args, script.key, script.key('about')
+
+local function reroute(model)
+  for _, list in ipairs(redis.call('SMEMBERS', key('lists'))) do
+    for _, id in ipairs(redis.call('ZRANGE', key('sent', list), 0, -1)) do
+      local task = tasks.find(id)
+      if task and task.model == model then messages.send(task) end
+    end
+  end
+end
+
+for model, entry in pairs(args.entries) do
+  local old_queue = catalog.queue(model)
+  catalog.update(model, entry)
+  if entry.queue ~= old_queue then reroute(model) end
+end
+for model, text in pairs(args.model_info) do redis.call('HSET', MODEL_INFO, model, text) end
+for _, model in ipairs(args.gone) do
+  redis.call('HDEL', catalog.KEY, model)
+  redis.call('HDEL', MODEL_INFO, model)
+end
+for address, text in pairs(args.replicas) do
+  redis.call('HSET', key('replicas'), address, script.now .. ' ' .. text)
+  redis.call('PEXPIRE', key('replicas'), REPLICAS_KEPT)
+end
+local replicas = redis.call('HGETALL', key('replicas'))
+for i = 1, #replicas, 2 do
+  if script.now - replicas[i + 1]:match('%d+') > REPLICAS_KEPT then redis.call('HDEL', key('replicas'), replicas[i]) end
+end

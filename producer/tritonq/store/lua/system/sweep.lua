@@ -1,0 +1,88 @@
+-- Does whatever is due. Every worker calls it, but it runs at most once in EVERY milliseconds.
+-- Returns how many tasks it rescued, and how many messages it sent again.
+local leases = require 'leases'
+local messages = require 'messages'
+local permits = require 'permits'
+local script = require 'script'
+local states = require 'states'
+local tasks = require 'tasks'
+
+local EVERY, THOROUGH_EVERY, BATCH = 40, 500, 500
+local OUTAGE, GRACE, MESSAGE_PATIENCE = 2000, 3000, 4000
+local key, now, rescued, resent = script.key, script.now, 0, 0
+
+local function take_due_tasks(index)
+  local due = {}
+  for _, id in ipairs(script.due(index, BATCH)) do
+    local task, newer = tasks.find(id)
+    if not newer then redis.call('ZREM', index, id) end
+    due[#due + 1] = task
+  end
+  return due
+end
+
+local function end_overdue_jobs()
+  for _, id in ipairs(script.due(key('deadlines'), BATCH)) do
+    local job, newer = states.current(id)
+    if not job and not newer then redis.call('ZREM', key('deadlines'), id) end
+  end
+end
+
+local function unlist_expired_jobs()
+  local ids = script.due(key('expiry'), 4 * BATCH)
+  if #ids == 0 then return end
+  for _, index in ipairs({'expiry', 'jobs:succeeded', 'jobs:failed', 'jobs:canceled', 'jobs:timed_out'}) do
+    redis.call('ZREM', key(index), unpack(ids))
+  end
+end
+
+-- A Celery list is first in, first out, so a task that was sent before its oldest message has left it.
+-- If no claim follows, the message was lost. A task that is still in the list is left alone.
+local function resend_lost_messages(list)
+  local oldest = redis.call('LINDEX', key('celery', list), -1)
+  local sent_at = oldest and oldest:match('"sent_at": ?(%d+)')
+  local before = sent_at and '(' .. sent_at or '+inf'
+  for _, id in ipairs(redis.call('ZRANGE', key('sent', list), '-inf', before, 'BYSCORE', 'LIMIT', 0, BATCH)) do
+    local task, newer = tasks.find(id)
+    if not task then
+      if not newer then redis.call('ZREM', key('sent', list), id) end
+    elseif not task.missing_since then
+      task.missing_since = now
+      tasks.save(task)
+    elseif now - task.missing_since >= MESSAGE_PATIENCE then
+      messages.send(task, true)
+      resent = resent + 1
+    end
+  end
+  if redis.call('EXISTS', key('sent', list)) == 0 then redis.call('SREM', key('lists'), list) end
+end
+
+local function free_orphaned_permits(model)
+  for _, id in ipairs(redis.call('HKEYS', key('permits', model))) do
+    if not redis.call('ZSCORE', key('leases'), id) then redis.call('HDEL', key('permits', model), id) end
+  end
+end
+
+local last = tonumber(redis.call('GET', key('swept'))) or 0
+if math.abs(now - last) < EVERY then return {0, 0} end
+redis.call('SET', key('swept'), now, 'PX', 60000)
+-- If nobody has swept for a while, Redis itself may have been down, so live workers get time to renew.
+if now - last > OUTAGE then redis.call('SET', key('grace'), 1, 'PX', GRACE) end
+for _, task in ipairs(redis.call('EXISTS', key('grace')) == 0 and take_due_tasks(key('leases')) or {}) do
+  leases.rescue(task, 'killed, frozen or cut off from Redis', 'worker_lost')
+  rescued = rescued + 1
+end
+
+for _, task in ipairs(take_due_tasks(key('delayed'))) do permits.send_or_park(task) end
+end_overdue_jobs()
+unlist_expired_jobs()
+local thorough = math.floor(now / THOROUGH_EVERY) ~= math.floor(last / THOROUGH_EVERY)
+for _, model in ipairs(redis.call('SMEMBERS', permits.MODELS_WITH_PARKED)) do
+  if thorough then free_orphaned_permits(model) end
+  permits.wake(model)
+end
+if thorough then
+  for _, list in ipairs(redis.call('SMEMBERS', key('lists'))) do resend_lost_messages(list) end
+  leases.send_next_quarantined()
+end
+return {rescued, resent}

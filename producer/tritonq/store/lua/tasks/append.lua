@@ -1,0 +1,56 @@
+-- Adds a decoupled model's responses to their jobs' logs. A final response commits its row.
+-- Arguments: task, token, pin, busy_ms, and responses, each like a piece of `commit.lua` with a `response`.
+-- Returns the ids of the jobs that want no more results, or false if the lease is lost.
+--
+-- A log entry is 'attempt,number of the row's previous entry,piece'. A new attempt empties the old one's entries.
+local leases = require 'leases'
+local progress = require 'progress'
+local records = require 'records'
+local script = require 'script'
+local spans = require 'spans'
+local states = require 'states'
+local tasks = require 'tasks'
+
+local task, ended = leases.callers_task(), {}
+if not task then return false end
+
+local function empty_entries(output, number)
+  while number >= 0 do
+    local entry = redis.call('HGET', output, 'response:' .. number)
+    redis.call('HSET', output, 'response:' .. number, '')
+    number = entry and tonumber(entry:match('^%d+,(-?%d+),')) or -1
+  end
+end
+
+local function append(job, piece)
+  local output, field, response = script.key('output', job.id), 'row:' .. piece.start, piece.response
+  local row = cjson.decode(redis.call('HGET', output, field) or '{"attempt":0,"last":-1}')
+  if row.call ~= response.call then
+    empty_entries(output, row.last)
+    row = {attempt = row.attempt + 1, call = response.call, count = 0, last = -1}
+  end
+  if response.number < row.count then return end
+
+  local entry = row.attempt .. ',' .. row.last .. ',' .. script.blob(piece.blob)
+  row.count, row.last = response.number + 1, job.responses or 0
+  job.responses = row.last + 1
+  redis.call('HSET', output, 'response:' .. row.last, entry, field, cjson.encode(row))
+  progress.set_running(task, job)
+  records.save(job)
+  records.announce(job)
+  if response.final then
+    redis.call('HDEL', output, field)
+    progress.mark_done(task, job, piece)
+  end
+end
+
+for _, piece in ipairs(script.args.responses) do
+  local job = states.live_run(piece.job, piece.run)
+  if not (job and progress.pin(job, script.args.pin)) or progress.fail_if_full(job) then
+    ended[#ended + 1] = piece.job
+  elseif not spans.overlap(job.done, piece.start, piece.stop) then
+    append(job, piece)
+  end
+end
+tasks.save(task)
+return ended

@@ -1,0 +1,63 @@
+-- Ends a task. Its uncommitted rows become new tasks, so a worker cannot drop a row by forgetting it.
+-- Arguments: task, token, and outcome (a `TaskOutcome`).
+local leases = require 'leases'
+local metrics = require 'metrics'
+local permits = require 'permits'
+local progress = require 'progress'
+local records = require 'records'
+local script = require 'script'
+local slices = require 'slices'
+local states = require 'states'
+local tasks = require 'tasks'
+
+local FIRST_PAUSE, LONGEST_PAUSE, PAUSE_KEPT, LIMIT_KEPT = 100, 2000, 30000, 600000
+local outcome, key, now = script.args.outcome, script.key, script.now
+
+local task = leases.callers_task()
+if not task then return end
+
+for field, amount in pairs(outcome.counts or {}) do metrics.count(task.model, field, amount) end
+if outcome.limit then redis.call('SET', key('limit', task.model), outcome.limit, 'PX', LIMIT_KEPT) end
+if outcome.pause then
+  local last = script.get_json(key('pause', task.model))
+  local length = math.min(LONGEST_PAUSE, last and 2 * last.length or FIRST_PAUSE)
+  local pause = {reason = outcome.pause, length = length, over_at = now + length}
+  redis.call('SET', key('pause', task.model), cjson.encode(pause), 'PX', PAUSE_KEPT)
+elseif outcome.reached_triton then
+  redis.call('DEL', key('pause', task.model))
+end
+leases.drop(task)
+
+local all_retried = {}
+local function schedule(retry)
+  local live = {}
+  for _, span in ipairs(retry.spans) do
+    local job = states.live_run(span[1], span[2])
+    if job then
+      job.detail = retry.detail
+      progress.set_running(task, job)
+      progress.add_time(job, 'held', task.claimed_at)
+      live[#live + 1], all_retried[#all_retried + 1] = span, span
+    end
+  end
+  if #live == 0 then return end
+  local new = tasks.new(task, live, tasks.parent(task))
+  new.attempts, new.exclusive = retry.attempts, retry.exclusive
+  new.may_crash = retry.may_crash or task.exclusive and task.may_crash or nil
+  if retry.waiting_for ~= '' then
+    new.waiting_for = retry.waiting_for
+    new.waiting_since = task.waiting_for == retry.waiting_for and task.waiting_since or now
+  end
+  if retry.delay_ms == 0 then return permits.send_or_park(new) end
+  tasks.save(new)
+  redis.call('ZADD', key('delayed'), now + retry.delay_ms, new.id)
+end
+for _, retry in ipairs(outcome.retries or {}) do schedule(retry) end
+
+local parent = tasks.parent(task)
+if parent and outcome.slice_rows then
+  parent.slice_rows = outcome.slice_rows
+  records.save(parent)
+end
+if task.pending_rows ~= 0 then slices.requeue_rest(task, tasks.pending(task, all_retried), outcome.slice_rows) end
+leases.close(task)

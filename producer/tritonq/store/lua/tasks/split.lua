@@ -1,0 +1,18 @@
+-- Narrows a running task to the rows that it keeps, and queues the rest for other workers.
+-- Arguments: task, token, keep (job spans), slice_rows, permits.
+local leases = require 'leases'
+local permits = require 'permits'
+local script = require 'script'
+local slices = require 'slices'
+local tasks = require 'tasks'
+
+local args, task = script.args, leases.callers_task()
+if not task then return end
+local rest = tasks.pending(task, args.keep)
+redis.call('DEL', tasks.spans_key(task.id))
+tasks.add_spans(task.id, args.keep)
+task.pending_rows = nil
+tasks.save(task)
+slices.requeue_rest(task, rest, args.slice_rows)
+if args.permits < task.permits then leases.hold_permits(task, args.permits) end
+permits.wake(task.model)

@@ -1,0 +1,145 @@
+"""Reads jobs and their output."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from tritonq.core.codec import OutputItem, Piece, Unreadable
+from tritonq.core.errors import JobNotFound, UnsupportedFormat
+from tritonq.core.record import FORMAT, JobRecord, Snapshot, decode_record
+from tritonq.store.connection import Connection
+from tritonq.store.payloads import PayloadStore
+from tritonq.store.scripts import Script
+
+_READ, _LIST = Script("jobs/read"), Script("jobs/list")
+_When = Literal["never", "at_end", "always"]
+
+
+class ReadMode(NamedTuple):
+    """When a read includes a job's pieces, and when a decoupled job's responses."""
+
+    pieces: _When = "never"
+    responses: _When = "never"
+    skip_gaps: bool = False
+    """Go on past rows that are not committed."""
+
+
+class Snapshots:
+    """Reads the jobs of one tenant, or of all."""
+
+    def __init__(self, redis: Connection, payloads: PayloadStore, tenant: str | None = None) -> None:
+        self.redis, self._payloads, self._tenant = redis, payloads, tenant
+
+    def get(self, job_id: str) -> Snapshot:
+        return self.check(job_id, self.read({job_id: 0}, ReadMode())[job_id])
+
+    def check(self, job_id: str, snapshot: Snapshot | None) -> Snapshot:
+        """Returns the snapshot if the job exists for this tenant, in a format that this release knows."""
+        if snapshot is None or self._tenant not in (None, snapshot.record.tenant):
+            raise not_found(job_id)
+        if snapshot.record.format > FORMAT:
+            raise UnsupportedFormat(
+                f"job {job_id} is stored in format {snapshot.record.format}, and this tritonq reads up to "
+                f"format {FORMAT}: upgrade tritonq",
+                job_id=job_id,
+            )
+        return snapshot
+
+    def read(
+        self, cursors: Mapping[str, int], mode: ReadMode, patience: float | None = None
+    ) -> dict[str, Snapshot | None]:
+        """Reads as many of these jobs as fit in one reply, each with its output from its cursor on."""
+        args = {"ids": [*cursors], "cursors": [*cursors.values()], **mode._asdict()}
+        now, *replies = _READ(self.redis, (), patience, **args)
+        return {
+            job_id: text and self._load(_snapshot(now, text, detail), cursor, items)
+            for (job_id, cursor), (text, detail, items) in zip(cursors.items(), replies, strict=False)
+        }
+
+    def read_small(
+        self, ids: Sequence[str], inline_results: Mapping[str, list[bytes]], patience: float | None = None
+    ) -> dict[str, Snapshot | None]:
+        """A faster `read` from the start, which runs no script.
+
+        It returns only the jobs that have a small result, or no output yet. Their `detail` is not filled in.
+        """
+        if all(job_id in inline_results for job_id in ids):
+            texts = [text for job_id in ids for text in inline_results[job_id]]
+        else:
+            texts = self.redis.execute("MGET", *self.redis.keys(("job", "result"), ids), patience=patience)
+        now = int(time.time() * 1000)
+        found: dict[str, Snapshot | None] = {}
+        for job_id, text, result in zip(ids, texts[::2], texts[1::2], strict=True):
+            if text and (record := decode_record(text)).format <= FORMAT:
+                if result is not None:
+                    found[job_id] = self._load(Snapshot(record, now), 0, [(0, record.rows, result)])
+                elif not (record.ended or record.done or record.responses) and now < record.deadline_at:
+                    found[job_id] = Snapshot(record, now)
+        return found
+
+    def newest(
+        self, states: Sequence[str], model: str | None, before: str | None, limit: int
+    ) -> list[Snapshot]:
+        found: list[Snapshot] = []
+        filters = {"states": states, "model": model, "tenant": self._tenant}
+        while len(found) < limit:
+            now, last, *jobs = _LIST(self.redis, **filters, before=before, limit=limit - len(found))
+            found += [_snapshot(now, *job) for job in jobs]
+            if last is None:
+                break
+            before = last.decode()
+        return found
+
+    def piece_start(self, job_id: str, position: int) -> int:
+        """Returns the start of the last piece that starts at or before a position, or 0."""
+        key, cursor, best = self.redis.key("output", job_id), b"0", 0
+        while True:
+            cursor, found = self.redis.execute("HSCAN", key, cursor, "MATCH", "stop:*", "COUNT", 1000)
+            starts = (int(field.removeprefix(b"stop:")) for field in found[::2])
+            best = max([best, *(start for start in starts if start <= position)])
+            if cursor == b"0":
+                return best
+
+    def _load(
+        self, snapshot: Snapshot, cursor: int, stored: Sequence[tuple[int, int, bytes | None]]
+    ) -> Snapshot:
+        """Adds the stored items to a snapshot, up to the first that cannot be read."""
+        record, items = snapshot.record, []
+        for start, stop, data in stored:
+            try:
+                if item := self._item(record, start, stop, data):
+                    items.append(item)
+            except Unreadable as why:
+                cursor, snapshot.loss = start, str(why)
+                break
+            cursor = stop
+        snapshot.items, snapshot.cursor = items, cursor
+        snapshot.has_more = bool(stored) and cursor < (record.responses or record.committed[-1][1])
+        return snapshot
+
+    def _item(self, record: JobRecord, start: int, stop: int, data: bytes | None) -> OutputItem | None:
+        if data is None and record.responses:
+            data = self._payloads.read_response(record.id, start)
+        elif data is None:
+            data = self._payloads.read_piece(record.id, start, stop)
+        if data is None:
+            raise Unreadable("it is missing")
+        if not record.responses:
+            return OutputItem(start, stop, Piece.decode(data))
+        if not data:
+            return None  # It belonged to an attempt that was given up.
+        attempt, _, piece = data.split(b",", 2)
+        return OutputItem(start, stop, Piece.decode(piece), int(attempt))
+
+
+def not_found(job_id: str) -> JobNotFound:
+    return JobNotFound(
+        f"no job {job_id[:80]!r}: it was never in this namespace, was deleted, or outlived its result_ttl",
+        job_id=job_id,
+    )
+
+
+def _snapshot(now: int, record: bytes, detail: bytes | None) -> Snapshot:
+    return Snapshot(decode_record(record), now, detail.decode() if detail else None)

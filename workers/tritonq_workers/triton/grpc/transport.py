@@ -1,0 +1,140 @@
+"""Calls Triton over gRPC."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
+
+import grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+
+from tritonq_workers.settings import ModelSettings
+from tritonq_workers.triton.credentials import Credentials
+from tritonq_workers.triton.failures import Cause, Failure, TritonError, classify
+from tritonq_workers.triton.grpc import wire
+from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, Headers, InferRequest, InferResponse
+
+T = TypeVar("T")
+_SERVICE = "/inference.GRPCInferenceService/"
+_COMPRESSION = {
+    "none": grpc.Compression.NoCompression,
+    "gzip": grpc.Compression.Gzip,
+    "deflate": grpc.Compression.Deflate,
+}
+
+
+class GrpcTransport:
+    def __init__(self, address: str, authority: str, settings: ModelSettings) -> None:
+        """`authority` is the `host:port` from the settings, which the server's certificate has to match."""
+        self._credentials = Credentials(settings)
+        self._channel = _open_channel(address, authority, settings)
+        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
+        # These two take requests that are already serialized.
+        self._infer = self._channel.unary_unary(_SERVICE + "ModelInfer")
+        self._stream = self._channel.stream_stream(_SERVICE + "ModelStreamInfer")
+
+    def infer(self, request: InferRequest, timeout: float) -> _Pending[InferResponse]:
+        headers = self._credentials.headers() + request.headers
+        rpc = self._infer.future(wire.encode_request(request), timeout=timeout, metadata=headers)
+        return _Pending(rpc, wire.decode_response)
+
+    def open_stream(self, headers: Headers, timeout: float) -> _Stream:
+        # Errors come with no status code. The header triton_grpc_error adds one, but crashes Triton 2.51.
+        return _Stream(self._stream, timeout=timeout, metadata=self._credentials.headers() + headers)
+
+    def manage(self, method: str, fields: Mapping[str, Any], timeout: float) -> _Pending[Any]:
+        request = getattr(service_pb2, f"{method}Request")(**fields)
+        rpc = getattr(self._stub, method).future(
+            request, timeout=timeout, metadata=self._credentials.headers()
+        )
+        return _Pending(rpc, lambda message: message)
+
+    def close(self) -> None:
+        self._channel.close()
+
+
+class _Pending(Generic[T]):
+    def __init__(self, rpc: Any, decode: Callable[[Any], T]) -> None:
+        self._rpc, self._decode = rpc, decode
+
+    def result(self) -> T:
+        with _translating_errors():
+            return self._decode(self._rpc.result())
+
+    def done(self) -> bool:
+        return bool(self._rpc.done())
+
+    def cancel(self) -> None:
+        self._rpc.cancel()
+
+    def on_done(self, callback: Callable[[], object]) -> None:
+        self._rpc.add_done_callback(lambda _: callback())
+
+
+class _Stream:
+    def __init__(self, method: Any, **options: Any) -> None:
+        self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._rpc = method(iter(self._requests.get, None), **options)
+
+    def send(self, request: InferRequest) -> None:
+        self._requests.put(wire.encode_request(request))
+
+    def receive(self) -> InferResponse:
+        with _translating_errors():
+            for data in self._rpc:
+                return wire.decode_stream_response(data)
+        raise TritonError(Failure(Cause.FAULT, "the stream ended before its last response"))
+
+    def cancel(self) -> None:
+        self._rpc.cancel()
+
+    def close(self) -> None:
+        """Reads to the end, because Triton treats a stream that is dropped as canceled."""
+        self._requests.put(None)
+        cancel_at = time.monotonic() + CANCEL_GRACE_SECONDS
+        with contextlib.suppress(TritonError), _translating_errors():
+            for _ in self._rpc:
+                if time.monotonic() > cancel_at:
+                    self.cancel()
+
+
+@contextlib.contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except grpc.FutureCancelledError:
+        raise TritonError(Failure(Cause.BUSY, "the call was canceled")) from None
+    except grpc.RpcError as error:
+        error.__traceback__ = None  # The error is the call itself, so its frames would keep tensors alive.
+        raise TritonError(classify(error.code().name, error.details() or "")) from None
+
+
+def _open_channel(address: str, authority: str, settings: ModelSettings) -> Any:
+    options: dict[str, int | str] = {
+        "grpc.max_send_message_length": -1,
+        "grpc.max_receive_message_length": -1,
+        "grpc.default_authority": settings.triton_channel_args.get(
+            "grpc.ssl_target_name_override", authority
+        ),
+        "grpc.enable_http_proxy": 0,
+        "grpc.enable_retries": 0,
+        "grpc.absolute_max_metadata_size": 1 << 20,  # A model's traceback travels as metadata.
+        "grpc.max_metadata_size": 1 << 20,
+        # By default, gRPC waits up to two minutes between attempts to reconnect.
+        "grpc.initial_reconnect_backoff_ms": 200,
+        "grpc.max_reconnect_backoff_ms": 1000,
+    }
+    if settings.triton_keepalive:
+        # Ping after that much silence, and wait as long for the answer. gRPC's own wait is a minute.
+        for name in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
+            options[f"grpc.{name}"] = round(1000 * settings.triton_keepalive)
+    arguments = list((options | settings.triton_channel_args).items())
+    compression = _COMPRESSION[settings.triton_compression]
+    files = (settings.triton_ca_file, settings.triton_key_file, settings.triton_cert_file)
+    if not (settings.triton_tls or any(files)):
+        return grpc.insecure_channel(address, arguments, compression)
+    credentials = grpc.ssl_channel_credentials(*(file and file.read_bytes() for file in files))
+    return grpc.secure_channel(address, credentials, arguments, compression)

@@ -1,0 +1,72 @@
+"""How Triton is called. Every method reports a failure by raising `TritonError`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from google.protobuf.json_format import MessageToDict
+
+from tritonq.core.tensors import Array
+
+T_co = TypeVar("T_co", covariant=True)
+Headers = tuple[tuple[str, str], ...]
+CANCEL_GRACE_SECONDS = 0.3
+"""A younger call is not canceled. Triton before 2.53 can crash if a cancellation meets the answer."""
+
+
+class InferRequest(NamedTuple):
+    model: str
+    version: str
+    outputs: Sequence[str]
+    parameters: Mapping[str, bool | int | float | str]
+    headers: Headers = ()
+    inputs: Sequence[Mapping[str, Array]] = ()
+    """The parts of the inputs, which are sent joined along axis 0."""
+
+
+class InferResponse(NamedTuple):
+    outputs: dict[str, Array]
+    parameters: dict[str, Any]
+
+
+class Pending(Protocol[T_co]):
+    """A call that has been sent. It needs no thread while it waits."""
+
+    def result(self) -> T_co: ...
+
+    def done(self) -> bool: ...
+
+    def cancel(self) -> None: ...
+
+    def on_done(self, callback: Callable[[], object]) -> None: ...
+
+
+class Stream(Protocol):
+    """Requests that reach Triton in order, and their responses. Any thread may call `cancel`."""
+
+    def send(self, request: InferRequest) -> None: ...
+
+    def receive(self) -> InferResponse: ...
+
+    def cancel(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Transport(Protocol):
+    """A connection to one Triton server."""
+
+    def infer(self, request: InferRequest, timeout: float) -> Pending[InferResponse]: ...
+
+    def open_stream(self, headers: Headers, timeout: float) -> Stream: ...
+
+    def manage(self, method: str, fields: Mapping[str, Any], timeout: float) -> Pending[Any]:
+        """Calls another method of Triton's protocol, such as "ModelConfig". It gives a protobuf message."""
+
+    def close(self) -> None: ...
+
+
+def as_json(message: Any) -> dict[str, Any]:
+    described: dict[str, Any] = MessageToDict(message, preserving_proto_field_name=True)
+    return described
