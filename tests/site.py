@@ -85,7 +85,7 @@ class Site(ExitStack):
         return f"{self.namespace}:{name}"
 
     def lasting_keys(self):
-        """The keys with no expiry, but for the catalogue and Celery's bindings, which belong to no job."""
+        """The keys with no expiry, but for the catalog and Celery's bindings, which belong to no job."""
         raw = self.raw()
         names = [
             key.decode().split(":", 1)[1] for key in raw.scan_iter(self.key("*"), 1000) if raw.ttl(key) == -1

@@ -9,7 +9,7 @@ import pytest
 from tests.models import KILLS_MODEL, KILLS_TRITON, RAISES, REJECTS, UNAVAILABLE
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
-from tritonq import JobFailed
+from tritonq import InvalidInput, JobFailed
 
 
 def test_a_transient_error_is_retried_chunk_by_chunk_with_backoff(site, journal):
@@ -200,3 +200,14 @@ def test_a_model_that_was_dead_already_blames_nobody(site):
     triton.kill()
     triton.start()
     assert_doubled(innocent.result(60), numbered(1))
+
+
+def test_an_error_has_its_row_as_a_field(client):
+    cases = [("double", numbered(100, at_70=REJECTS), 70), ("running_sum", [1, 2.5], 1), ("typo", [1], None)]
+    for model, inputs, row in cases:
+        with pytest.raises(JobFailed) as raised:
+            client.infer(model, inputs, timeout=30)
+        assert raised.value.row == row
+    with pytest.raises(InvalidInput) as raised:
+        client.submit_many("double", [[[1.0], [2.0], [None]]])
+    assert raised.value.row == 2

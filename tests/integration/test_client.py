@@ -116,9 +116,9 @@ def test_expired_and_deleted_jobs_leave_no_key(site):
     def kinds():
         return {key.split(b":")[1].decode() for key in raw.scan_iter(site.key("*"))}
 
-    figures = {"window", "totals", "limit"}
+    metrics = {"window", "totals", "limit"}
     workers = {"catalogue", "about", "replicas", "workers", "consumed", "swept", "grace", "memory", "celery"}
-    eventually(lambda: kinds() <= figures | workers)
+    eventually(lambda: kinds() <= metrics | workers)
     assert site.lasting_keys() == []
     with pytest.raises(JobNotFound):
         jobs[0].status()

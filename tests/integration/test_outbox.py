@@ -44,9 +44,7 @@ def outbox(site):
 
 
 def notification_keys(site):
-    return [
-        name for name in site.lasting_keys() if name.startswith(("notification", "outbox", "lane", "loop"))
-    ]
+    return [name for name in site.lasting_keys() if name.startswith(("notice", "outbox", "lane", "courier"))]
 
 
 def test_a_repeated_claim_or_settle_changes_nothing(site, outbox):
@@ -85,7 +83,7 @@ def test_a_notification_outlives_its_run_and_its_job_and_touches_neither(site, o
     retried.retry()
     deleted.delete()
     claimed = outbox.claim()
-    assert [notification.job.record["state"] for notification in claimed] == ["canceled", "canceled"]
+    assert [notification.job.state for notification in claimed] == ["canceled", "canceled"]
     retried.cancel()
     for notification in claimed:
         outbox.settle(notification)
@@ -101,9 +99,7 @@ def test_a_receivers_backlog_hides_no_other_receiver(outbox):
     other = outbox.ended_job("http://other.test/")
     first, second = outbox.claim(receiver_limit=2)
     assert first.receiver == second.receiver
-    assert [each.job.record["id"] for each in outbox.claim(receiver_limit=2, busy={first.receiver: 2})] == [
-        other.id
-    ]
+    assert [each.job.id for each in outbox.claim(receiver_limit=2, busy={first.receiver: 2})] == [other.id]
 
 
 def test_a_newer_format_is_left_as_it_is_and_blocks_nothing(site, outbox):

@@ -2,6 +2,7 @@ import pytest
 
 import tritonq
 from tritonq import Client, InvalidSettings
+from tritonq.core.settings import WORKER_KEYS, ClientSettings
 from tritonq_workers.settings import WorkerSettings
 
 
@@ -48,6 +49,16 @@ def test_a_bad_setting_is_named(config, text, message):
     config.write_text(text)
     with pytest.raises(InvalidSettings, match=message):
         WorkerSettings.load()
+
+
+def test_a_client_accepts_the_workers_keys_and_needs_none_of_their_files(config):
+    config.write_text('triton_ca_file = "/no/ca.pem"\n[models.m]\ntriton_token_file = "/no/token"')
+    Client(retries=1)
+    with pytest.raises(InvalidSettings, match="triton_ca_file"):
+        WorkerSettings.load()
+    assert {*WorkerSettings.model_fields} - {*ClientSettings.model_fields} == WORKER_KEYS
+    with pytest.raises(InvalidSettings, match="did you mean 'retries'"):
+        Client(retrys=1)
 
 
 def test_a_missing_file_is_named(config):

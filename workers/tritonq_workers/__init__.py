@@ -3,8 +3,6 @@
 The only public module is `tritonq_workers.testing`. Everything else is internal.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 

@@ -1,7 +1,5 @@
 """Log lines that name their jobs, model and task, as text or as JSON."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import logging

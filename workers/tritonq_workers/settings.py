@@ -1,7 +1,5 @@
 """The workers' settings: how to reach Triton, how to call each model, and how many tasks to run at once."""
 
-from __future__ import annotations
-
 from typing import Annotated, Literal, Self
 
 from pydantic import (

@@ -1,7 +1,5 @@
 """A real Redis, Triton and workers for your own tests."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """The `tritonq` command. This package is internal: only the commands and their flags are public."""
 
-from __future__ import annotations
-
 import sys
 from importlib.metadata import EntryPoint, entry_points, version
 from typing import Annotated, Any

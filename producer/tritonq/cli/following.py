@@ -1,7 +1,5 @@
 """Waits for a job in the terminal, and saves its result."""
 
-from __future__ import annotations
-
 import contextlib
 import shlex
 import sys

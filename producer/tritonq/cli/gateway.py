@@ -1,7 +1,5 @@
 """`tritonq gateway`."""
 
-from __future__ import annotations
-
 import gc
 import ipaddress
 import os

@@ -1,7 +1,5 @@
 """`tritonq status`, `result`, `cancel`, `retry` and `jobs`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from contextlib import closing

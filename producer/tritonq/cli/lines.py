@@ -1,7 +1,5 @@
 """Which line of its file each row came from. The job's metadata keeps this for a later `tritonq result`."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

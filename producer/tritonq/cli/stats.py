@@ -1,7 +1,5 @@
 """`tritonq stats`."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math

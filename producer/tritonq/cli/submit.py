@@ -1,7 +1,5 @@
 """`tritonq submit`."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Sequence
@@ -79,7 +77,7 @@ def submit(
     deadline: Annotated[float | None, _job("How long it may take.", metavar="SECONDS")] = None,
     result_ttl: Annotated[float | None, _job("How long its result is kept.", metavar="SECONDS")] = None,
     idempotency_key: Annotated[str | None, _job("A repeat with this key gives the same job.")] = None,
-    webhook: Annotated[str | None, _job("Gets a notice when it ends.", metavar="URL")] = None,
+    webhook: Annotated[str | None, _job("Gets a notification when it ends.", metavar="URL")] = None,
 ) -> None:
     """Submit a file's rows as a job. Prints the job's id, or with -o waits and writes the result."""
     hints = Hints(

@@ -1,7 +1,5 @@
 """Prints messages, escaping control characters so that text from a file or a model is safe to show."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Puts a job's output back in row order. It is stored in the order in which the rows ran."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, TypeVar
 

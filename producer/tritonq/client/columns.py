@@ -1,7 +1,5 @@
 """Where an assembler keeps one output. Rows arrive in any order, may differ in shape, and may be missing."""
 
-from __future__ import annotations
-
 import math
 from array import array as int_array
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """The one loop through which every waiting caller reads jobs and their output."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass
@@ -31,6 +29,10 @@ class FollowedJob:
     missed_item: bool = False
     """The last read could not get the item at `cursor`."""
 
+    @property
+    def is_behind(self) -> bool:
+        return not self.error and (not self.snapshot or self.snapshot.has_more)
+
     def latest(self) -> Snapshot:
         if self.error or not self.snapshot:
             raise self.error or AssertionError("the job has not been read")
@@ -58,11 +60,12 @@ class Feed:
 
     def read(self) -> Waits[list[FollowedJob]]:
         """Returns the jobs that were read next, or an empty list at the end."""
+        self._jobs = [
+            job for job in self._jobs if job.is_behind or not (job.error or job.latest().record.ended)
+        ]
         self._due = [job for job in self._due if not job.error]
-        if not self._due:
-            self._jobs = [job for job in self._jobs if not (job.error or job.latest().record.ended)]
-            if self.timed_out or not self._jobs:
-                return []
+        if not self._due and (self.timed_out or not self._jobs):
+            return []
         thorough = False
         while not self._due:
             yield Pause(self._watch, min(self._time_left(), *map(_until_reread, self._jobs)))
@@ -72,10 +75,10 @@ class Feed:
         if thorough:
             self._reread_at = time.monotonic() + _REREAD_SECONDS
         if not self.timed_out and self._time_left() <= 0:
-            self.timed_out, self._due = True, [job for job in self._jobs if not _is_done(job)]
+            self.timed_out, self._due = True, self._jobs
         found = yield from self._retry_through_outage(thorough or self.timed_out)
         read = [self._advance(job, found[job.id]) for job in self._due if job.id in found]
-        self._due = [job for job in self._due if job.id not in found or _is_behind(job)]
+        self._due = [job for job in self._due if job.id not in found or job.is_behind]
         return read
 
     def read_one(self) -> Waits[Snapshot | None]:
@@ -131,14 +134,6 @@ class Feed:
 
     def _time_left(self) -> float:
         return self._give_up_at - time.monotonic()
-
-
-def _is_behind(job: FollowedJob) -> bool:
-    return not job.error and (not job.snapshot or job.snapshot.has_more)
-
-
-def _is_done(job: FollowedJob) -> bool:
-    return bool(job.error) or (not _is_behind(job) and job.latest().record.ended)
 
 
 def _until_reread(job: FollowedJob) -> float:

@@ -1,7 +1,5 @@
 """Turns what users pass as `inputs` into columns, without changing a value."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Waits for jobs and reads their results, for the clients, the gateway and the CLI."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A buffer for data that may not fit in memory."""
 
-from __future__ import annotations
-
 import mmap
 import tempfile
 import weakref

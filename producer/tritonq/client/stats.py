@@ -1,7 +1,5 @@
 """Throughput, backlog and waiting times. They are read from Redis, so they cover every worker."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields

@@ -5,8 +5,6 @@ for an event, and yields its results. `run` and `iterate` drive it on the caller
 runs each step on a thread pool and spends the pauses on the event loop, where they cost no thread.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

@@ -1,7 +1,5 @@
 """Turns a caller's arguments into stored jobs."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os
@@ -10,8 +8,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
-
-from msgspec.structs import replace
 
 from tritonq.client.inputs import to_columns
 from tritonq.client.upload import Upload
@@ -32,7 +28,7 @@ class Submission:
         self, settings: ClientSettings, model: str, options: Mapping[str, Any], tenant: str | None
     ) -> None:
         self._settings, self._options = settings, options
-        self._shared = replace(shared_fields(model, options), tenant=tenant, trace=_current_trace())
+        self._shared = shared_fields(model, options, tenant=tenant, trace=_current_trace())
         self._sequence_ids = sequence_ids(options)
         self._jobs: list[tuple[NewJob, Upload]] = []
 

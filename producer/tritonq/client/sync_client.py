@@ -1,7 +1,5 @@
 """The blocking client."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Self, Unpack, overload
 

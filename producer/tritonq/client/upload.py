@@ -1,7 +1,5 @@
 """Cuts a job's columns into blocks."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise

@@ -1,7 +1,5 @@
 """The wait before another attempt: at a chunk, a notification or a Redis command."""
 
-from __future__ import annotations
-
 import random
 
 

@@ -1,7 +1,5 @@
 """Every error that tritonq raises at its users."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -7,7 +7,6 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 from urllib.parse import urlsplit
@@ -23,7 +22,6 @@ to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 DAY = 86400
 _LONGEST = 3650 * DAY
 _LARGEST_OPTION = 64 * 1024
-_PER_JOB = ("metadata", "idempotency_key")
 _TRITONS_OWN = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "binary_data_output"}
 
 
@@ -81,22 +79,8 @@ def drop_none(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def shared_fields(model: object, options: Mapping[str, Any]) -> SharedFields:
-    shared: list[Any] = [
-        (name, type(value), value) for name, value in options.items() if name not in _PER_JOB
-    ]
-    if type(model) is str and all(kind in (str, int, float, type(None)) for _, kind, _ in shared):
-        return _cached_fields(model, *shared)
-    return _checked_fields(model, options)
-
-
-@lru_cache(maxsize=256)
-def _cached_fields(model: str, *options: tuple[str, type, object]) -> SharedFields:
-    """Most callers pass the same few plain options again and again."""
-    return _checked_fields(model, {name: value for name, _, value in options})
-
-
-def _checked_fields(model: object, options: Mapping[str, Any]) -> SharedFields:
+def shared_fields(model: object, options: Mapping[str, Any], **more: Any) -> SharedFields:
+    """Checks the options. `more` holds the fields that are not options."""
     for name in options.keys() - JobOptions.__annotations__.keys():
         raise InvalidInput(f"unknown option {name!r}{did_you_mean(name, JobOptions.__annotations__)}")
     given = drop_none(**options)
@@ -116,6 +100,7 @@ def _checked_fields(model: object, options: Mapping[str, Any]) -> SharedFields:
         deadline_ms=math.ceil(1000 * _duration("deadline", given.get("deadline", DAY))),
         ttl_ms=math.ceil(1000 * _duration("result_ttl", given.get("result_ttl", DAY))),
         notify=notify or None,
+        **more,
     )
 
 

@@ -1,7 +1,5 @@
 """The job record. Where a field has another name in Redis, this is the one place in Python that knows."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -65,7 +63,7 @@ class JobRecord(_Header, kw_only=True):
     error: JobError | None = None
     error_row: int | None = None
     deliveries: dict[str, Delivery] | None = None
-    messages: tuple[str, ...] = ()
+    messages: list[str] = field(default_factory=list)
 
     done: list[Span] | dict[str, None] | None = None
     """Lua writes an empty list as {}, so read `committed`."""

@@ -1,7 +1,5 @@
 """Settings: arguments first, then `TRITONQ_*` variables, then the TOML file named by `TRITONQ_CONFIG`."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -24,7 +22,6 @@ from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
     NoDecode,
-    PydanticBaseSettingsSource,
     SettingsConfigDict,
     SettingsError,
 )
@@ -79,17 +76,10 @@ class Section(BaseSettings):
             raise InvalidSettings(f"{error}: its TRITONQ_* variable must hold JSON") from None
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
+    def settings_customise_sources(cls, settings_cls: type[BaseSettings], *_: Any, **sources: Any) -> Any:
         file = _read_file()
         own = file.get(cls.table, {}) if cls.table else {k: v for k, v in file.items() if k not in TABLES}
-        return init_settings, env_settings, InitSettingsSource(settings_cls, own)
+        return sources["init_settings"], sources["env_settings"], InitSettingsSource(settings_cls, own)
 
     @classmethod
     def _explain(cls, problem: Any) -> str:

@@ -1,7 +1,5 @@
 """What users are told about jobs and models."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum

@@ -1,7 +1,6 @@
 """Triton's tensor types, as NumPy arrays."""
 
-from __future__ import annotations
-
+import base64
 import struct
 from typing import Any
 
@@ -57,6 +56,14 @@ def from_raw(data: bytes | memoryview, dtype: np.dtype[Any], count: int) -> Arra
         at = start + _LENGTH.unpack_from(data, at)[0]
         values.append(bytes(data[start:at]))
     return bytes_array(values, (count,)) if len(values) == count and at == len(data) else None
+
+
+def json_form(value: bytes) -> str | dict[str, str]:
+    """Returns a BYTES element as a string if it is UTF-8, and otherwise in base64."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return {"b64": base64.b64encode(value).decode()}
 
 
 def filled(rows: int, like: Array) -> Array:

@@ -1,7 +1,5 @@
 """Builds the ASGI app from the routes in `submitting`, `jobs` and `models`."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 from collections.abc import AsyncIterator
@@ -15,7 +13,7 @@ from tritonq.core.errors import InvalidSettings
 from tritonq.gateway import jobs, models, submitting
 from tritonq.gateway.errors import HttpError
 from tritonq.gateway.responses import error_response
-from tritonq.gateway.routing import Gateway, complete_openapi
+from tritonq.gateway.routing import AppState, complete_openapi
 from tritonq.gateway.settings import GatewaySettings
 
 
@@ -43,7 +41,7 @@ def create_app(client: AsyncClient | None = None, **settings: Any) -> FastAPI:
         lifespan=lifespan,
         exception_handlers={HTTPException: _no_route, Exception: _internal_error},
     )
-    app.state.gateway = gateway = Gateway(used_client, GatewaySettings.load(**settings))
+    app.state.gateway = gateway = AppState(used_client, GatewaySettings.load(**settings))
     # `include_router` would add a second round of matching to every request.
     app.router.routes += [*submitting.router.routes, *jobs.router.routes, *models.router.routes]
     generate, keys = app.openapi, bool(gateway.settings.keys)

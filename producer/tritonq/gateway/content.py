@@ -1,7 +1,5 @@
 """The parts of a response body, whose length is known before their bytes are in memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 An event's id counts the responses sent so far. The last event's id also names the run that ended.
 """
 
-from __future__ import annotations
-
 import re
 import time
 

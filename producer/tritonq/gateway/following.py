@@ -1,7 +1,5 @@
 """Waits for a job on behalf of a request, and encodes its result."""
 
-from __future__ import annotations
-
 from tritonq.client.reader import ResultReader
 from tritonq.client.steps import Steps
 from tritonq.core.errors import JobFailed, TritonqError

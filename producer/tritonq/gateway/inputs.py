@@ -1,7 +1,5 @@
 """Turns a request into a job's inputs and options, checking declared sizes before allocating memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain, pairwise

@@ -7,7 +7,7 @@ from tritonq.gateway import events as sse
 from tritonq.gateway import parameters as p
 from tritonq.gateway.errors import invalid
 from tritonq.gateway.following import encoded_result
-from tritonq.gateway.responses import BINARY, RESULT, STATUS, Responses, errors, json_response, success
+from tritonq.gateway.responses import BINARY, RESULT, STATUS, Documented, errors, json_response, success
 from tritonq.gateway.result import Wanted
 from tritonq.gateway.routing import RequestContext, Router
 from tritonq.gateway.schema import Closed
@@ -17,13 +17,13 @@ router = Router()
 _JOB_ERRORS = errors(404, 409, 503)
 _QUERY_ERRORS = errors(400) | _JOB_ERRORS
 _SSE = "text/event-stream"
-_EVENTS: Responses = {
+_EVENTS: Documented = {
     200: {"description": "`progress`, `response`, `end` and `error` events.", "content": {_SSE: {}}},
     204: {"description": "Last-Event-ID names the job's end."},
 }
 
 
-class JobPage(Closed):
+class JobList(Closed):
     jobs: list[JobStatus]
     next: str | None
 
@@ -86,7 +86,7 @@ async def delete(context: RequestContext, id: p.JobId) -> Response:
     return Response(status_code=204)
 
 
-@router.add("GET", "/v2/jobs", success(JobPage, "A page of jobs.") | errors(400, 503))
+@router.add("GET", "/v2/jobs", success(JobList, "A page of jobs.") | errors(400, 503))
 async def jobs(
     context: RequestContext,
     state: p.StateFilter = None,

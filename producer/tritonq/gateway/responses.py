@@ -13,7 +13,7 @@ from tritonq.gateway.schema import Closed, Datatype
 from tritonq.gateway.values import dumps
 
 Json = dict[str, Any]
-Responses = dict[int | str, Json]
+Documented = dict[int | str, Json]
 BINARY = "application/octet-stream"
 BINARY_CONTENT = {BINARY: {"schema": {"type": "string", "contentMediaType": BINARY}}}
 _ERRORS = {
@@ -60,7 +60,7 @@ class ResultParameters(Closed):
     rows_total: NonNegativeInt
 
 
-class DecoupledResponse(Closed):
+class RowResponse(Closed):
     row: NonNegativeInt
     attempt: NonNegativeInt
     parameters: Json
@@ -72,31 +72,33 @@ class RowError(Closed):
     error: str
 
 
-class Result(Closed):
+class JobResult(Closed):
     id: NotRequired[str]
     model_name: str
     model_version: NotRequired[str]
     parameters: ResultParameters
     outputs: list[Output]
-    responses: NotRequired[list[DecoupledResponse]]
+    responses: NotRequired[list[RowResponse]]
     row_errors: NotRequired[list[RowError]]
     missing_rows: NotRequired[list[Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]]]
 
 
-def success(model: object, description: str, *headers: str, status: int = 200, **more: Any) -> Responses:
+def success(model: object, description: str, *headers: str, status: int = 200, **more: Any) -> Documented:
     described = {name: {"schema": {"type": "string"}} for name in headers}
     return {status: {"model": model, "description": description, "headers": described, **more}}
 
 
-def errors(*statuses: int) -> Responses:
-    described: Responses = {status: {"model": Error, "description": _ERRORS[status]} for status in statuses}
+def errors(*statuses: int) -> Documented:
+    described: Documented = {status: {"model": Error, "description": _ERRORS[status]} for status in statuses}
     for status in {429, 503}.intersection(statuses):
         described[status]["headers"] = {"Retry-After": {"schema": {"type": "string"}}}
     return described
 
 
 STATUS = success(JobStatus, "The job's status.")
-RESULT = success(Result, "The result, in JSON or with binary tensors.", JSON_LENGTH, content=BINARY_CONTENT)
+RESULT = success(
+    JobResult, "The result, in JSON or with binary tensors.", JSON_LENGTH, content=BINARY_CONTENT
+)
 
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

@@ -5,8 +5,6 @@ while a stored piece holds some rows of all of them. So each output goes to a sp
 also lets a failure have its own HTTP status, and lets a slow download outlast the job's expiry.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What every route shares: API keys, the request's context, error handling and the OpenAPI details."""
 
-from __future__ import annotations
-
 import asyncio
 import hashlib
 import logging
@@ -22,7 +20,7 @@ from tritonq.core.errors import TritonqError
 from tritonq.core.text import did_you_mean
 from tritonq.gateway.errors import HttpError, invalid
 from tritonq.gateway.parameters import JSON_SIZE, VERSION
-from tritonq.gateway.responses import BINARY_CONTENT, Json, Responses, error_response, errors
+from tritonq.gateway.responses import BINARY_CONTENT, Documented, Json, error_response, errors
 from tritonq.gateway.schema import EXAMPLE, InferenceRequest, Options
 from tritonq.gateway.settings import GatewaySettings
 
@@ -37,7 +35,7 @@ _JSON_BODY = {"schema": {"$ref": f"{_REF}InferenceRequest"}, "example": EXAMPLE}
 _BODY = {"requestBody": {"required": True, "content": {"application/json": _JSON_BODY} | BINARY_CONTENT}}
 
 
-class Gateway:
+class AppState:
     """The state that all requests to one app share."""
 
     def __init__(self, client: AsyncClient, settings: GatewaySettings) -> None:
@@ -67,7 +65,7 @@ class RequestContext(Request):
 
     def __init__(self, request: Request, *, needs_key: bool) -> None:
         super().__init__(request.scope, request.receive)
-        self.gateway: Gateway = request.app.state.gateway
+        self.gateway: AppState = request.app.state.gateway
         self.service: JobService = self.gateway.authenticate(self) if needs_key else self.gateway.service
         self.threads: Threads = self.gateway.threads
         # The seconds of `Prefer: wait=N`. RFC 7240 says to ignore a preference that cannot be parsed.
@@ -102,7 +100,9 @@ def _sha256(token: str) -> bytes:
 
 
 class Router(APIRouter):
-    def add(self, method: str, path: str, responses: Responses, *headers: Json) -> Callable[[Endpoint], None]:
+    def add(
+        self, method: str, path: str, responses: Documented, *headers: Json
+    ) -> Callable[[Endpoint], None]:
         """Registers a function, with its name as the operation id and its docstring as the summary."""
 
         def register(endpoint: Endpoint) -> None:

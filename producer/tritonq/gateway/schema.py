@@ -1,7 +1,5 @@
 """The models of a request's JSON, which both validate it and describe it in the OpenAPI document."""
 
-from __future__ import annotations
-
 from typing import Annotated, Any, Literal
 
 from pydantic import (

@@ -1,7 +1,5 @@
 """Sends an encoded result: in one piece up to 32 KiB, and otherwise a block at a time from a thread."""
 
-from __future__ import annotations
-
 import re
 import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator

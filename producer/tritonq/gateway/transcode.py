@@ -4,8 +4,6 @@ A JSON parser holds the GIL until it is done, and builds objects many times the 
 gateway's own process, that would stall every other request.
 """
 
-from __future__ import annotations
-
 import json
 import mmap
 import subprocess

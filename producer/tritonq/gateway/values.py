@@ -1,7 +1,5 @@
 """Converts a tensor's elements to and from JSON, and from Triton's binary form."""
 
-from __future__ import annotations
-
 import base64
 import json
 import re
@@ -10,7 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from tritonq.core.tensors import DATATYPES, Array, bytes_array, from_raw, is_float
+from tritonq.core.tensors import DATATYPES, Array, bytes_array, from_raw, is_float, json_form
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _DECIMAL = re.compile(r"-?[0-9]{1,20}")
@@ -54,7 +52,7 @@ def to_json(array: Array, *, quote_int64: bool = False) -> bytes:
     """Returns the elements in row-major order, with commas between them and no brackets."""
     flat = array.ravel()
     if flat.dtype.hasobject:
-        return orjson.dumps([_text(value) for value in flat])[1:-1]
+        return orjson.dumps([json_form(value) for value in flat])[1:-1]
     if is_float(flat.dtype) and flat.itemsize < 4:
         flat = flat.astype(np.float32)
     text = orjson.dumps(np.require(flat, requirements="A"), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
@@ -73,13 +71,6 @@ def tensor_json(name: str, array: Array, *, quote_int64: bool) -> bytes:
 
 def describe(name: str, array: Array) -> dict[str, Any]:
     return {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
-
-
-def _text(value: bytes) -> str | dict[str, str]:
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return {"b64": base64.b64encode(value).decode()}
 
 
 def _bytes(value: object, at: int) -> bytes:

@@ -1,7 +1,5 @@
 """What the workers publish for everyone else: the models, the Triton replicas and themselves."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 

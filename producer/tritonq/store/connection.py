@@ -1,7 +1,5 @@
 """The connection to Redis: a bounded pool, retries through outages, and errors in our own terms."""
 
-from __future__ import annotations
-
 import logging
 import queue
 import time

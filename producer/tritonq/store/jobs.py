@@ -1,20 +1,11 @@
 """Stores, cancels, retries and deletes jobs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, field
 from msgspec.json import decode
 
-from tritonq.core.errors import (
-    IdempotencyConflict,
-    InvalidInput,
-    QueueFull,
-    StoreUnavailable,
-    TritonqError,
-    UnsupportedFormat,
-)
+from tritonq.core import errors
 from tritonq.core.options import SharedFields, drop_none
 from tritonq.core.record import JobRecord
 from tritonq.core.settings import ClientSettings
@@ -46,7 +37,7 @@ class NewJob(Struct, omit_defaults=True):
     """For an uploaded input, how many fields it has when it is complete."""
 
 
-class _Answer(Struct):
+class _Admission(Struct):
     outcome: str
     id: str = ""
     limit: int = 0
@@ -54,7 +45,7 @@ class _Answer(Struct):
 
 class _Submitted(Struct):
     ids: list[str] | dict[str, None]  # Lua writes an empty list as {}.
-    refused: _Answer | None = None
+    refused: _Admission | None = None
 
 
 class JobStore:
@@ -65,7 +56,7 @@ class JobStore:
     def reserve(self, job: NewJob, *, priority: str, index: bytes) -> str | None:
         """Opens an upload, or returns the id of an earlier job with the same idempotency key."""
         args = {"job": job, "priority": priority, "ttl_ms": UPLOAD_TTL_MS, "limits": self._limits}
-        answer = decode(_RESERVE(self._redis, [index], **args), type=_Answer)
+        answer = decode(_RESERVE(self._redis, [index], **args), type=_Admission)
         if answer.outcome not in ("reserved", "stored"):
             raise _refusal(answer, job)
         return answer.id or None
@@ -76,7 +67,7 @@ class JobStore:
         args = {"shared": shared, "jobs": jobs, "limits": self._limits, "replicated": bool(wait)}
         try:
             reply, *confirmed = _SUBMIT.run_before(self._redis, wait, blobs, args)
-        except StoreUnavailable as error:
+        except errors.StoreUnavailable as error:
             error.job_id = jobs[0].id
             raise
         answer = decode(reply, type=_Submitted)
@@ -84,7 +75,7 @@ class JobStore:
         if answer.refused:
             raise _refusal(answer.refused, jobs[len(answer.ids)])
         if confirmed and confirmed[0] < self._replicas:
-            raise StoreUnavailable(
+            raise errors.StoreUnavailable(
                 f"{confirmed[0]} of {self._replicas} Redis replicas confirmed the submit, so it runs but "
                 "may not survive a failover: mend the replicas, and repeat it under an idempotency_key",
                 job_id=next(iter(answer.ids)),
@@ -95,42 +86,44 @@ class JobStore:
 
     def retry(self, record: JobRecord) -> None:
         if refusal := _RETRY(self._redis, id=record.id, run=record.run, limits=self._limits):
-            raise _refusal(decode(refusal, type=_Answer), record)
+            raise _refusal(decode(refusal, type=_Admission), record)
 
     def delete(self, job_id: str) -> None:
         _DELETE(self._redis, id=job_id)
 
 
-def _refusal(answer: _Answer, job: NewJob | JobRecord) -> TritonqError:
+def _refusal(answer: _Admission, job: NewJob | JobRecord) -> errors.TritonqError:
     match answer.outcome:
         case "conflict":
-            return IdempotencyConflict(
+            return errors.IdempotencyConflict(
                 f"job {answer.id} has this idempotency_key, with another model, input or options: "
                 "use a new key",
                 job_id=answer.id,
             )
         case "newer":
-            return UnsupportedFormat(
+            return errors.UnsupportedFormat(
                 "a newer tritonq stored the job with this idempotency_key: upgrade tritonq", job_id=answer.id
             )
         case "uneven":
             lengths = ", ".join(f"{name!r} has {rows}" for name, rows in (job.lengths or {}).items())
-            return InvalidInput(f"the model takes batches, so all inputs need as many rows, but {lengths}")
+            return errors.InvalidInput(
+                f"the model takes batches, so all inputs need as many rows, but {lengths}"
+            )
         case "too_large":
-            return InvalidInput(
+            return errors.InvalidInput(
                 f"the job has {job.input_bytes:,} bytes, and this Redis admits {answer.limit:,} in all: "
                 "split the job, or raise Redis's maxmemory or max_store_bytes"
             )
         case "backlog_full":
-            return QueueFull(
+            return errors.QueueFull(
                 f"{answer.limit:,} jobs are unfinished, the most for this priority: try again shortly, "
                 "add workers, or raise max_backlog_jobs",
                 retry_after=1,
             )
         case "memory_full":
-            return QueueFull(
+            return errors.QueueFull(
                 f"jobs and results fill the {answer.limit:,} bytes that Redis admits for this priority: "
                 "try again later, lower result_ttl, or raise Redis's maxmemory or max_store_bytes",
                 retry_after=5,
             )
-    return StoreUnavailable("Redis lost part of the upload, and no job was made: submit it again")
+    return errors.StoreUnavailable("Redis lost part of the upload, and no job was made: submit it again")

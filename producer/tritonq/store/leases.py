@@ -1,7 +1,5 @@
 """What a worker does in the store: claim a task, commit its output, and finish it."""
 
-from __future__ import annotations
-
 import secrets
 import time
 from collections import defaultdict

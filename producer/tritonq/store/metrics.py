@@ -3,8 +3,6 @@
 Counters go by label: a model's name if it is in the catalog, and the empty string for all other names.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable

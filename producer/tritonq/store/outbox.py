@@ -1,7 +1,5 @@
 """Notifications that a job has ended. Each stays in the outbox until a worker delivers it or gives up."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Literal

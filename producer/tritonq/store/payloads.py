@@ -1,7 +1,5 @@
 """Where inputs and outputs are kept when they are too large to pass through a script."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 

@@ -1,7 +1,5 @@
 """Assembles and runs the Lua scripts. `lua/include/script.lua` describes how they get their arguments."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Reads jobs and their output."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple

@@ -1,7 +1,5 @@
 """Asks Triton for its models, and keeps the catalog in Redis up to date."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from dataclasses import replace
@@ -14,6 +12,7 @@ from tritonq_workers.execution.runtime import Runtime
 from tritonq_workers.planning.limits import permit_range
 from tritonq_workers.planning.spec import ModelSpec, TensorSpec
 from tritonq_workers.triton.pool import Unavailable
+from tritonq_workers.triton.replica import Replica
 
 DISCOVERY_SECONDS = 1.0
 _CONFIG_SECONDS = 5.0
@@ -48,13 +47,9 @@ class Discovery:
         gone = [name for name in (*self._published, *self._inherited) if all_up and name not in entries]
         publish_all = time.monotonic() - self._published_all_at > _CONFIG_SECONDS
         changed = [info for name, info in infos.items() if publish_all or info != self._published.get(name)]
-        reports = {
-            each.address: ReplicaInfo(
-                not each.problem, each.problem, {m: sorted(v, key=int) for m, v in each.ready.items()}
-            )
-            for each in replicas
-        }
-        catalog.publish(self._redis, entries, changed, gone, reports)
+        catalog.publish(
+            self._redis, entries, changed, gone, {each.address: _report(each) for each in replicas}
+        )
         self._published = {name: info for name, info in (self._published | infos).items() if name not in gone}
         self._inherited = [] if all_up else self._inherited
         self._published_all_at = time.monotonic() if publish_all else self._published_all_at
@@ -80,6 +75,11 @@ class Discovery:
             "outputs": [_tensor_metadata(each, spec) for each in spec.outputs.values()],
         }
         return ModelInfo(name=name, ready=True, versions=versions, config=config, metadata=metadata)
+
+
+def _report(replica: Replica) -> ReplicaInfo:
+    versions = {name: sorted(ready, key=int) for name, ready in replica.ready.items()}
+    return ReplicaInfo(not replica.problem, replica.problem, versions)
 
 
 def _tensor_metadata(tensor: TensorSpec, spec: ModelSpec) -> dict[str, Any]:

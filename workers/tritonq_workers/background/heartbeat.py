@@ -1,7 +1,5 @@
 """Renews the leases of this process's tasks, and tells each task which of its jobs have ended."""
 
-from __future__ import annotations
-
 from tritonq.core.errors import ScriptError, StoreUnavailable
 from tritonq.store.leases import LeaseLost
 from tritonq_workers.execution.runtime import Runtime

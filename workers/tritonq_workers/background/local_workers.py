@@ -3,8 +3,6 @@
 Each holds a lock on a file of its own. A frozen process keeps its lock and a dead one loses it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import hashlib

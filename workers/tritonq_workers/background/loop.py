@@ -1,7 +1,5 @@
 """A background thread that calls one function at a fixed interval."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Tells Redis that this worker is consuming, for as long as that is true."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import socket

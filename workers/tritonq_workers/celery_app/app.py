@@ -1,7 +1,5 @@
 """The Celery app. Producers never build it: the job store writes their messages."""
 
-from __future__ import annotations
-
 import contextlib
 import gc
 import logging

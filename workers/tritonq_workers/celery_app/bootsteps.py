@@ -1,7 +1,5 @@
 """Starts and stops our background loops with the Celery worker."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from celery import bootsteps

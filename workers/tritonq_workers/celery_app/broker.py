@@ -1,7 +1,5 @@
 """How Celery uses our Redis. These settings must agree with the messages that the Lua scripts write."""
 
-from __future__ import annotations
-
 from typing import Any
 from urllib.parse import quote
 

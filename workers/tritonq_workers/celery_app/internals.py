@@ -3,8 +3,6 @@
 `tests/integration/test_celery_internals.py` checks each one. Run it before raising their version caps.
 """
 
-from __future__ import annotations
-
 import argparse
 import logging
 import threading

@@ -1,7 +1,5 @@
 """Settings of the worker's process that cut its CPU time."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os

@@ -1,7 +1,5 @@
 """Installs programs into the user's cache once. It is safe to interrupt, and to run in parallel."""
 
-from __future__ import annotations
-
 import fcntl
 import hashlib
 import shutil

@@ -1,7 +1,5 @@
 """A child process, in a process group of its own, that cannot outlive us."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

@@ -1,7 +1,5 @@
 """Programs from conda-forge, installed through py-rattler: no conda and no root."""
 
-from __future__ import annotations
-
 import re
 import subprocess
 import sys

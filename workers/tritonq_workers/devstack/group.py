@@ -1,7 +1,5 @@
 """Starts and stops the stack's processes together."""
 
-from __future__ import annotations
-
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager

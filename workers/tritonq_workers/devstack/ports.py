@@ -1,7 +1,5 @@
 """Finding, checking and probing local TCP ports."""
 
-from __future__ import annotations
-
 import secrets
 import socket
 

@@ -1,7 +1,5 @@
 """One program of the stack, which logs to a file and is awaited until it is ready."""
 
-from __future__ import annotations
-
 import signal
 import subprocess
 import time

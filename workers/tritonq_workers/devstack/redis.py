@@ -1,7 +1,5 @@
 """A real Redis on loopback."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 

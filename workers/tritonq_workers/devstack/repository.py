@@ -1,7 +1,5 @@
 """What the stack needs to know of a Triton model repository."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from tritonq_workers.devstack import StackError

@@ -1,7 +1,5 @@
 """tritonq's own processes, run as an operator runs them."""
 
-from __future__ import annotations
-
 import secrets
 import sys
 from collections.abc import Mapping, Sequence

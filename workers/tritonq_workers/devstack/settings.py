@@ -1,7 +1,5 @@
 """The `[stack]` table: where the local stack keeps its files, and which programs it runs."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from pathlib import Path

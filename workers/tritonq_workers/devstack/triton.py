@@ -1,7 +1,5 @@
 """A real Triton on loopback."""
 
-from __future__ import annotations
-
 import re
 import secrets
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """NVIDIA's own build of Triton, taken from its wheel, and a Python for the models that it serves."""
 
-from __future__ import annotations
-
 import os
 import platform
 import shutil

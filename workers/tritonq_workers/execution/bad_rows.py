@@ -3,8 +3,6 @@
 The task holds all of the model's permits and sends one call at a time, so no other call can cause a failure.
 """
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace

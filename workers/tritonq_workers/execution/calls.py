@@ -1,7 +1,5 @@
 """A chunk on its way through Triton, and the usual kind of call: one request with one answer."""
 
-from __future__ import annotations
-
 import queue
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What the pipeline and the search for bad rows both work with, and how they carry out a retry decision."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """A task's calls in flight. It sends chunks, passes answers to the result buffer, and diagnoses failures."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import queue

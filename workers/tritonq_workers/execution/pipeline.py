@@ -3,8 +3,6 @@
 A chunk that fails is retried in a later task, so that the worker never sleeps through a backoff.
 """
 
-from __future__ import annotations
-
 from tritonq_workers.execution.context import TaskContext
 from tritonq_workers.execution.in_flight import CallResult
 from tritonq_workers.execution.retry_policy import Action

@@ -1,7 +1,5 @@
 """Collects a task's answers, and commits them in pieces of about one block."""
 
-from __future__ import annotations
-
 import logging
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Decides what to do about a failed call. It is pure: times and chance come in as arguments."""
 
-from __future__ import annotations
-
 from enum import Enum, auto
 from typing import NamedTuple
 

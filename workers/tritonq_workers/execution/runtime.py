@@ -1,7 +1,5 @@
 """What a process needs to run tasks. Each makes its own, since a gRPC channel does not survive a fork."""
 
-from __future__ import annotations
-
 import queue
 import time
 from collections.abc import Callable, Sequence

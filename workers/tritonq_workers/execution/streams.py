@@ -1,7 +1,5 @@
 """Calls with several responses: a decoupled model's row, and a stateful model's sequence."""
 
-from __future__ import annotations
-
 import contextlib
 import secrets
 import threading

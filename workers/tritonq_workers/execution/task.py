@@ -1,7 +1,5 @@
 """Runs one task: claims it, finds its model, sends its chunks, and hands back the rows that are left."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 
@@ -9,7 +7,7 @@ from tritonq.core.errors import ScriptError, StoreUnavailable
 from tritonq.core.options import InferenceOptions, drop_none
 from tritonq.core.record import JobSpan, Pin
 from tritonq.store import catalog
-from tritonq.store.leases import Claim, ClaimRefused, Lease, LeaseLost, TaskOutcome
+from tritonq.store.leases import Claim, ClaimRefused, Lease, LeaseLost, PendingWork, TaskOutcome
 from tritonq_workers.execution.bad_rows import BadRowSearch
 from tritonq_workers.execution.calls import CallContext
 from tritonq_workers.execution.context import VERSION, TaskContext, seconds_waited, wait_for
@@ -19,7 +17,7 @@ from tritonq_workers.execution.result_buffer import ResultBuffer
 from tritonq_workers.execution.runtime import LeaseState, Runtime
 from tritonq_workers.execution.tracing import task_span
 from tritonq_workers.logs import log_context
-from tritonq_workers.planning.chunks import ClaimedJob
+from tritonq_workers.planning.chunks import ClaimedJob, Clock
 from tritonq_workers.planning.planner import Planner
 from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.planning.validation import JobRejected
@@ -64,23 +62,18 @@ def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
         raise
 
 
+def _claimed(work: PendingWork, clock_offset: float, clock: Clock) -> ClaimedJob:
+    deadline = clock_offset + work.record.deadline_at / 1000
+    return ClaimedJob(work.record, work.spans, deadline, clock, work.small_input, work.record.rows_failed)
+
+
 class _Task:
     def __init__(self, runtime: Runtime, lease: Lease, claim: Claim, started_at: float) -> None:
         self._runtime, self._lease, self._claim = runtime, lease, claim
         self._options = InferenceOptions.decode(claim.request)
         self._settings, self._pool = runtime.settings.of_model(claim.model), runtime.pools.of(claim.model)
         offset = started_at - claim.now_ms / 1000  # From Redis's clock to ours.
-        claimed = [
-            ClaimedJob(
-                record,
-                spans,
-                offset + record.deadline_at / 1000,
-                runtime.clock,
-                small_input,
-                record.rows_failed,
-            )
-            for record, spans, small_input in claim.pending
-        ]
+        claimed = [_claimed(work, offset, runtime.clock) for work in claim.pending]
         self._state = LeaseState(lease, claimed, claim.permits, started_at)
         self._buffer = ResultBuffer(lease, claimed, runtime.clock)
         # A task runs one model version. Jobs with another pin are handed back when it finishes.

@@ -1,7 +1,5 @@
 """Continues the callers' OpenTelemetry traces, where OpenTelemetry is installed."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec

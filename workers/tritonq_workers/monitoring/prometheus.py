@@ -1,7 +1,5 @@
 """The `tritonq_*` metrics. Each scrape reads them from Redis, so every Flower gives the same ones."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar

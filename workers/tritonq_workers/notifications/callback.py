@@ -1,7 +1,5 @@
 """Sends a job's `on_done` task to the broker of the user's own Celery app."""
 
-from __future__ import annotations
-
 import json
 import uuid
 from typing import Any

@@ -1,7 +1,5 @@
 """Claims notifications from the outbox, and sends each one on a thread of its own."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import uuid

@@ -1,7 +1,5 @@
 """The `[webhooks]` and `[on_done]` tables."""
 
-from __future__ import annotations
-
 import base64
 import re
 from typing import Annotated, Any, ClassVar

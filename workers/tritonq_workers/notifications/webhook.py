@@ -4,8 +4,6 @@ We open the socket ourselves, so that we connect to the very address that passed
 goes through `http.client`, because it follows no redirects and uses no proxies.
 """
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import http.client

@@ -1,7 +1,5 @@
 """How many chunks a model gets at once, and how many rows a task gets."""
 
-from __future__ import annotations
-
 import math
 
 from tritonq.core.settings import MIB

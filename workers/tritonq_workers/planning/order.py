@@ -1,7 +1,5 @@
 """The order in which a block's rows run, and the segments that a stretch of that order makes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 

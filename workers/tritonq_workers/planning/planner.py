@@ -1,7 +1,5 @@
 """Turns a task's jobs into the kind of chunks that their model takes."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -13,17 +11,11 @@ from tritonq.core.codec import Block, SequenceId, Unreadable, decode_index
 from tritonq.core.options import InferenceOptions
 from tritonq.core.record import Span
 from tritonq.core.tensors import DTYPES, Array
+from tritonq_workers.planning import validation
 from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob, Segment, pack_rows
 from tritonq_workers.planning.order import running_order, uniform_runs
 from tritonq_workers.planning.spec import ModelSpec, TensorSpec
-from tritonq_workers.planning.validation import (
-    JobRejected,
-    check_outputs,
-    convert,
-    match_inputs,
-    shape_rows,
-    shape_whole,
-)
+from tritonq_workers.planning.validation import JobRejected, convert, match_inputs, shape_rows, shape_whole
 from tritonq_workers.settings import ModelSettings
 
 T = TypeVar("T")
@@ -189,7 +181,7 @@ class Planner:
         return sequence_id
 
     def _check(self, job: ClaimedJob) -> None:
-        check_outputs(self.options.outputs, self.spec)
+        validation.check_outputs(self.options.outputs, self.spec)
         if job.record.sequences and self.kind is not ChunkKind.SEQUENCE:
             raise JobRejected(f"model {self.spec.name!r} is not stateful, so it takes no sequence_ids")
         if self.kind is ChunkKind.SEQUENCE and self.spec.decoupled:

@@ -1,7 +1,5 @@
 """Checks a job's tensors against the model, and converts them where no value changes."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The headers and certificates with which Triton is called."""
 
-from __future__ import annotations
-
 import logging
 import ssl
 import time

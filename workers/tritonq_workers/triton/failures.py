@@ -1,7 +1,5 @@
 """What a failed call means. This is the only place that reads Triton's and gRPC's messages."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum, auto
 

@@ -1,7 +1,5 @@
 """The replicas behind one set of connection settings: which is up, and which gets the next chunk."""
 
-from __future__ import annotations
-
 import random
 import socket
 import threading

@@ -1,7 +1,5 @@
 """One Triton server, and what it last said about its models."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections.abc import Callable
@@ -80,7 +78,8 @@ class Replica:
                 return None
             failure = None
             try:
-                _ = last and last.result()
+                if last:
+                    last.result()
             except TritonError as error:
                 failure = str(error)
             wait = _LOAD_AFTER_FAILURE_SECONDS if failure else _LOAD_AFTER_SUCCESS_SECONDS

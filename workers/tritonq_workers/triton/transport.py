@@ -1,7 +1,5 @@
 """How Triton is called. Every method reports a failure by raising `TritonError`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 

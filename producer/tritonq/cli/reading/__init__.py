@@ -1,7 +1,5 @@
 """Reads a job's inputs from a file, and refuses what is ambiguous. This package is internal."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Reads NumPy's .npy and .npz files. Nothing is ever unpickled."""
 
-from __future__ import annotations
-
 import io
 import tokenize
 import zipfile

@@ -1,7 +1,5 @@
 """Turns a text file's bytes into its lines."""
 
-from __future__ import annotations
-
 import json
 import re
 

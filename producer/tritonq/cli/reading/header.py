@@ -1,7 +1,5 @@
 """Finds a table's delimiter and its header, which may stand under a title."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter
@@ -87,8 +85,8 @@ def _is_a_row(line: int, sample: _Sample) -> bool:
     """Whether a line looks like data: it follows two lines as full as itself, or one and holds a number."""
     cells = sample[line]
     above = [sample.get(line - back, []) for back in (1, 2)]
-    alike = [_filled(each) >= _filled(cells) for each in above]
-    return all(alike) or (alike[0] and any(map(is_number, cells)))
+    as_full = [_filled(each) >= _filled(cells) for each in above]
+    return all(as_full) or (as_full[0] and any(map(is_number, cells)))
 
 
 def _by_names(

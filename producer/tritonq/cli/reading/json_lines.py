@@ -1,7 +1,5 @@
 """Reads JSON Lines. Each line is an object with a key for each input, or a row of the only input."""
 
-from __future__ import annotations
-
 import base64
 import json
 import math

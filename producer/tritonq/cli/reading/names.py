@@ -1,7 +1,5 @@
 """Pairs the model's inputs with a table's columns, an object's keys or an archive's arrays."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Parses numbers as spreadsheets write them. A file must use one decimal mark throughout."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable

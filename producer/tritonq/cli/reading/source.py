@@ -1,7 +1,5 @@
 """The types that every file reader takes and returns."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Reads CSV and TSV files, choosing columns by name."""
 
-from __future__ import annotations
-
 import csv
 import json
 import math

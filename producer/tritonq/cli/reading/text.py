@@ -1,7 +1,5 @@
 """Reads a plain text file. Each line is one row, of text or of numbers."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Writes a job's result part by part, so that its size does not matter."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import secrets

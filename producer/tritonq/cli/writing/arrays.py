@@ -1,7 +1,5 @@
 """NumPy's .npy and .npz, which `numpy.load` reads without pickle."""
 
-from __future__ import annotations
-
 import math
 import zipfile
 from collections.abc import Iterable, Iterator

@@ -1,8 +1,5 @@
 """JSON Lines: an object a row, with the gateway's forms for bytes and for what is not finite."""
 
-from __future__ import annotations
-
-import base64
 import json
 import math
 from collections.abc import Iterator, Mapping
@@ -11,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tritonq.cli.writing.outcome import Outcome, RowGroup
-from tritonq.core.tensors import Array, is_float
+from tritonq.core.tensors import Array, is_float, json_form
 
 # ASCII only, so that no output can steer a terminal or break a line for a careless reader.
 _encode = json.JSONEncoder(allow_nan=False).encode
@@ -55,9 +52,6 @@ def _plain(value: Array | bytes) -> Any:
 def _spelled(value: Any) -> Any:
     if isinstance(value, list):
         return [_spelled(each) for each in value]
-    if not isinstance(value, bytes):
-        return value if math.isfinite(value) else json.dumps(value)
-    try:
-        return value.decode()
-    except UnicodeDecodeError:
-        return {"b64": base64.b64encode(value).decode()}
+    if isinstance(value, bytes):
+        return json_form(value)
+    return value if math.isfinite(value) else json.dumps(value)

@@ -1,7 +1,5 @@
 """An ended job's output, in one form for all kinds of model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Real text that every machine has: the docstrings of its Python standard library."""
 
-from __future__ import annotations
-
 import ast
 import sys
 import sysconfig

@@ -1,7 +1,5 @@
 """Builds a Triton model repository that serves all-MiniLM-L6-v2 as `minilm`."""
 
-from __future__ import annotations
-
 import shutil
 from pathlib import Path
 

@@ -4,8 +4,6 @@ Flower's tab shows no parked tasks, and only the queues of the workers that were
 Redis client also ignores every Sentinel but the first, and the database of a Unix socket URL.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 
 from tritonq.store import metrics

@@ -3,8 +3,6 @@
 `tests/monitoring/test_flower_internals.py` checks each one. Run it before raising Flower's version cap.
 """
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import threading

@@ -1,7 +1,5 @@
 """The pages that list, show, cancel and retry jobs."""
 
-from __future__ import annotations
-
 import json
 import logging
 from urllib.parse import quote, urlencode

@@ -1,7 +1,5 @@
 """The Inference tab's first page, and the metrics that it polls."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from tritonq.client.stats import UNKNOWN, stats_at, stats_json

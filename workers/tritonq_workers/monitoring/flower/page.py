@@ -1,7 +1,5 @@
 """The base class of our pages: Flower's login, calls to the store, and cross-site protection."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit

@@ -1,7 +1,5 @@
 """Starts the real Flower, with our pages added to its own."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Sequence

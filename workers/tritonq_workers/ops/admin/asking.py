@@ -1,7 +1,5 @@
 """Puts one question to every replica at once, with the workers' own connection settings."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -22,7 +20,7 @@ class Declined(Exception):
 
 
 def ask_all(question: Question, *, model: str | None = None, only: str | None = None) -> list[Row]:
-    """Returns every replica's rows, each with its `replica`. A replica that fails gives an `error` row."""
+    """Returns every replica's rows, each with its `replica`. One that fails gives an `error` row."""
     replicas = _replicas(_without_keepalive(WorkerSettings.load()), model)
     if only:
         wanted = {only, *(addresses_of(only) if ":" in only else ())}
@@ -34,7 +32,7 @@ def ask_all(question: Question, *, model: str | None = None, only: str | None = 
             answers = list(threads.map(lambda replica: _ask(question, replica), replicas.values()))
         finally:
             for replica in filter(None, replicas.values()):
-                replica.transport.close()  # After Ctrl-C, this ends the calls that the threads would wait for.
+                replica.transport.close()  # After Ctrl-C, this ends the calls that the threads wait for.
     return [
         {"replica": address, **row} for address, rows in zip(replicas, answers, strict=True) for row in rows
     ]

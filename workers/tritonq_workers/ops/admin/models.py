@@ -1,7 +1,5 @@
 """Questions about one replica's models."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Shows the replicas' answers. Whatever Triton says stays text."""
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -64,8 +62,8 @@ def _print_table(rows: Sequence[Row], columns: Sequence[str]) -> None:
 
 
 def _print_fields(rows: Sequence[Row]) -> None:
-    """Replicas that answer alike are shown once, so that one that differs stands out."""
-    alike: dict[str, list[str]] = {}
+    """Replicas with the same answer are shown together, so that one that differs stands out."""
+    by_answer: dict[str, list[str]] = {}
     for row in rows:
         fields = {name: value for name, value in row.items() if name != "replica"}
         width = max(map(len, fields), default=0)
@@ -74,8 +72,8 @@ def _print_fields(rows: Sequence[Row]) -> None:
             for name, value in fields.items()
             for number, line in enumerate(_lines(value))
         ]
-        alike.setdefault("\n".join(lines), []).append(row["replica"])
-    for text, replicas in alike.items():
+        by_answer.setdefault("\n".join(lines), []).append(row["replica"])
+    for text, replicas in by_answer.items():
         typer.secho(", ".join(replicas), bold=True)
         print(text)
 

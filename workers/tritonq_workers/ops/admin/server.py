@@ -1,7 +1,5 @@
 """Questions about one replica itself."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 

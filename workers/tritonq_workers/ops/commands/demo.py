@@ -1,7 +1,5 @@
 """`tritonq demo`: search Python's standard library by meaning, on a stack of its own."""
 
-from __future__ import annotations
-
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory

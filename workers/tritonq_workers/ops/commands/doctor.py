@@ -1,7 +1,5 @@
 """`tritonq doctor`."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from itertools import groupby

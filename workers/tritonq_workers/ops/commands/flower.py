@@ -1,7 +1,5 @@
 """`tritonq flower`."""
 
-from __future__ import annotations
-
 import typer
 
 from tritonq_workers.monitoring.flower.server import serve

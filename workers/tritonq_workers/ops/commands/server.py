@@ -1,7 +1,5 @@
 """`tritonq server`."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 import typer

@@ -1,7 +1,5 @@
 """`tritonq up`: the whole system on this machine, until Ctrl-C."""
 
-from __future__ import annotations
-
 import fcntl
 import time
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """`tritonq worker`."""
 
-from __future__ import annotations
-
 import os
 
 import typer

@@ -1,7 +1,5 @@
 """All the checks, in the order in which a job meets their subjects."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator
 
 from tritonq.core.errors import InvalidSettings, TritonqError

@@ -1,7 +1,5 @@
 """Checks every table of settings, and looks for mistyped variables."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Checks the workers and their queues, and probes the workers of this host."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Checks whether Redis will keep the jobs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 from tritonq.core.errors import StoreUnavailable

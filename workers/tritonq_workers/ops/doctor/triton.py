@@ -1,7 +1,5 @@
 """Checks each replica and model, as this host reaches them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from tritonq_workers.ops.doctor.findings import Finding, ok, problem, warning

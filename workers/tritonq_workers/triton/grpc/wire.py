@@ -1,7 +1,5 @@
 """Inference requests and responses as protobuf messages."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -23,7 +23,7 @@ local function reserved_bytes()
   return bytes
 end
 
-local function store_limit(ceiling) return limits.store_bytes or (ceiling > 0 and ADMIT_UP_TO * ceiling) or math.huge end
+local function store_limit(ceiling) return limits.store_bytes or ceiling > 0 and ADMIT_UP_TO * ceiling or math.huge end
 
 -- Returns the bytes taken, and their limit. INFO costs as much as the rest of a submit, so its answer is
 -- cached briefly, while Redis has more room than submits could fill in that time.

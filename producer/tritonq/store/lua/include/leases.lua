@@ -85,7 +85,7 @@ function leases.rescue(task, cause, code)
   if task.lost_leases < FAIL_AFTER then
     quarantine_each_job(task, pending)
   elseif #pending > 0 then
-    local lost = ('the job lost its worker %d times in a row (%s): see the workers\' logs'):format(task.lost_leases, cause)
+    local lost = ("the job lost its worker %d times in a row (%s): see the workers' logs"):format(FAIL_AFTER, cause)
     states.finish(records.find(pending[1][1]), 'failed', code, code == 'worker_lost' and lost or cause)
   end
   leases.close(task)

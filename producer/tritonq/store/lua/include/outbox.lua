@@ -11,7 +11,8 @@ function outbox.receivers_key(kind) return script.key('lanes', kind) end
 function outbox.receiver_queue(receiver) return script.key('lane', receiver) end
 
 function outbox.drop_receiver_if_empty(kind, receiver)
-  if redis.call('EXISTS', outbox.receiver_queue(receiver)) == 0 then redis.call('ZREM', outbox.receivers_key(kind), receiver) end
+  if redis.call('EXISTS', outbox.receiver_queue(receiver)) == 1 then return end
+  redis.call('ZREM', outbox.receivers_key(kind), receiver)
 end
 
 -- Returns the notification's `deliveries` entry in its job's record, to change, unless that run is gone.

@@ -29,7 +29,7 @@ end
 -- Returns the keys that live and expire with the job's record.
 function states.data_keys(job)
   local keys = script.keys(job.small_result and 'result' or 'output', job.ids)
-  for _, input in ipairs(job.state ~= 'succeeded' and script.keys('input', job.ids) or {}) do keys[#keys + 1] = input end
+  for _, id in ipairs(job.state ~= 'succeeded' and job.ids or {}) do keys[#keys + 1] = key('input', id) end
   if job.idempotency then keys[#keys + 1] = key('idempotency', job.idempotency) end
   return keys
 end

@@ -3,18 +3,18 @@
 local catalog = require 'catalog'
 local script = require 'script'
 
-local args, key, consumed = script.args, script.key, {}
+local args, key, consumed, SILENCE = script.args, script.key, {}, catalog.WORKER_SILENCE
 if args.worker then
   args.worker.seen_at = script.now
   redis.call('HSET', key('workers'), args.name, cjson.encode(args.worker))
-  redis.call('PEXPIRE', key('workers'), catalog.WORKER_SILENCE)
-  for queue in pairs(args.worker.queues) do redis.call('SET', key('consumed', queue), 1, 'PX', catalog.WORKER_SILENCE) end
+  redis.call('PEXPIRE', key('workers'), SILENCE)
+  for queue in pairs(args.worker.queues) do redis.call('SET', key('consumed', queue), 1, 'PX', SILENCE) end
 end
 
 local workers = redis.call('HGETALL', key('workers'))
 for i = 1, #workers, 2 do
   local worker = cjson.decode(workers[i + 1])
-  local gone = script.now - worker.seen_at >= catalog.WORKER_SILENCE or (workers[i] == args.name and not args.worker)
+  local gone = script.now - worker.seen_at >= SILENCE or (workers[i] == args.name and not args.worker)
   if gone then redis.call('HDEL', key('workers'), workers[i]) end
   for queue in pairs(worker.queues) do consumed[queue] = consumed[queue] or not gone end
 end

@@ -7,10 +7,10 @@ local script = require 'script'
 
 local BATCH = 200
 local args, now = script.args, script.now
-local due_key, receivers, last_claim_key = script.key('outbox', args.kind), outbox.receivers_key(args.kind), script.key('courier', args.loop)
-local reply, ids = {}, {}
+local due_key, receivers = script.key('outbox', args.kind), outbox.receivers_key(args.kind)
+local claim_key, reply, ids = script.key('courier', args.loop), {}, {}
 
-local last_claim = script.get_json(last_claim_key)
+local last_claim = script.get_json(claim_key)
 if last_claim and last_claim.token == args.token then
   for _, id in ipairs(last_claim.ids) do
     local notification = script.get_json(outbox.notification_key(id))
@@ -65,5 +65,5 @@ for _, receiver in ipairs(redis.call('ZRANGE', receivers, 0, count)) do
   outbox.drop_receiver_if_empty(args.kind, receiver)
 end
 
-if #ids > 0 then redis.call('SET', last_claim_key, cjson.encode({token = args.token, ids = ids}), 'PX', args.lease_ms) end
+if #ids > 0 then redis.call('SET', claim_key, cjson.encode({token = args.token, ids = ids}), 'PX', args.lease_ms) end
 return reply

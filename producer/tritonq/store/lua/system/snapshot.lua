@@ -18,7 +18,7 @@ local function backlog_of(model)
   return models[label]
 end
 
-local function note_wait(backlog, since) backlog.waiting_since = math.min(backlog.waiting_since, tonumber(since) or now) end
+local function note_wait(backlog, since) backlog.waiting_since = math.min(backlog.waiting_since, since or now) end
 
 backlog_of('')
 for _, model in ipairs(redis.call('HKEYS', catalog.KEY)) do backlog_of(model) end

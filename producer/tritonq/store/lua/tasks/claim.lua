@@ -17,7 +17,7 @@ local args, key, now = script.args, script.key, script.now
 local task, newer = tasks.find(args.task)
 if newer then return {'newer', 'a newer tritonq stored this task: upgrade this worker'} end
 local repeated = task and task.token == args.token
-if not repeated and not (task and task.message == args.message) then return {'refused', 'the message is out of date'} end
+if not (repeated or task and task.message == args.message) then return {'refused', 'the message is out of date'} end
 
 -- During a burst of submits, a short wait lets the task fill, which saves many tasks. A single job never waits.
 local open = task.open and script.get_json(task.open)

@@ -1,0 +1,95 @@
+"""`stream` and `result` read through the same code, and must agree when Redis misbehaves."""
+
+import threading
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from tests.by_hand import answer, claim
+from tests.rows import numbered
+from tritonq import JobFailed
+from tritonq.store.payloads import RedisPayloads
+
+Y = numbered(300, width=1000)
+
+
+@pytest.fixture(params=["stream", "result"])
+def read(request):
+    def read(job):
+        if request.param == "result":
+            return job.result(30)["Y"]
+        return np.concatenate([part.outputs["Y"] for part in job.stream(timeout=30)])
+
+    return read
+
+
+def commit(lease, job, *bounds, run=1):
+    lease.commit([answer(job, Y[start:stop], start, run=run) for start, stop in pairwise(bounds)], 0)
+
+
+def before_fetching(monkeypatch, position, harm):
+    """Calls `harm` once, between the script that lists a piece and the command that fetches it."""
+    read_piece = RedisPayloads.read_piece
+
+    def harmed(self, job_id, start, stop):
+        if start == position:
+            monkeypatch.undo()
+            harm()
+        return read_piece(self, job_id, start, stop)
+
+    monkeypatch.setattr(RedisPayloads, "read_piece", harmed)
+
+
+def fail_as_full(site, lease, job):
+    site.raw().config_set("maxmemory", 1)
+    lease.commit([answer(job, Y[200:], 200, grows=True)], 0)
+    lease.finish()
+    site.raw().config_set("maxmemory", 0)
+
+
+def test_an_outage_longer_than_redis_patience_is_outlasted(site, monkeypatch, read):
+    redis = site.own_redis("--appendfsync", "always", persistent=True)
+    client = site.client(redis_patience=0.1)
+    job = client.submit("double", numbered(300))
+    commit(claim(site, client), job, 0, 100, 200, 300)
+    restart = threading.Timer(1, redis.start)
+    before_fetching(monkeypatch, 100, lambda: (redis.kill(), restart.start()))
+    np.testing.assert_array_equal(read(job), Y)
+    restart.join()
+
+
+def test_output_that_a_failure_has_freed_gives_the_jobs_own_error(site, monkeypatch, read):
+    site.own_redis()
+    client = site.client()
+    job = client.submit("double", numbered(300))
+    commit(lease := claim(site, client), job, 0, 100, 200)
+    before_fetching(monkeypatch, 100, lambda: fail_as_full(site, lease, job))
+    with pytest.raises(JobFailed) as raised:
+        read(job)
+    assert raised.value.code == "store_full"
+
+
+def test_rows_that_are_committed_again_in_other_pieces_come_once(site, monkeypatch, read):
+    site.own_redis()
+    client = site.client()
+    job = client.submit("double", numbered(300))
+    commit(lease := claim(site, client), job, 0, 100, 200)
+
+    def run_again():
+        fail_as_full(site, lease, job)
+        job.retry()
+        commit(claim(site, client), job, 0, 70, 130, 300, run=2)
+
+    before_fetching(monkeypatch, 100, run_again)
+    np.testing.assert_array_equal(read(job), Y)
+
+
+def test_a_piece_that_is_gone_is_never_a_short_result(site, read):
+    client = site.client()
+    job = client.submit("double", numbered(300))
+    commit(claim(site, client), job, 0, 100, 200, 300)
+    site.raw().hdel(site.key(f"output:{job.id}"), "piece:100", "stop:100")
+    with pytest.raises(JobFailed, match="output at 100") as raised:
+        read(job)
+    assert raised.value.code == "data_lost"
