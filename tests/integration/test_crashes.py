@@ -64,7 +64,7 @@ def test_a_late_worker_can_commit_nothing(site):
     job = client.submit("double", numbered(1))
 
     late = claim(site, client, seconds=0.05, of=job)
-    eventually(lambda: raw.zscore(site.key("leases"), late.task) < raw.time()[0] * 1000)
+    eventually(lambda: raw.zscore(site.key("leases"), late.task_id) < raw.time()[0] * 1000)
     assert late.renew(1, [], 1) == []  # Overdue, but nobody has taken it.
     eventually(lambda: sweep(client._service.redis)[0])
     claim(site, client, of=job)

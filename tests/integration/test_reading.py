@@ -93,3 +93,13 @@ def test_a_piece_that_is_gone_is_never_a_short_result(site, read):
     with pytest.raises(JobFailed, match="output at 100") as raised:
         read(job)
     assert raised.value.code == "data_lost"
+
+
+def test_a_slow_reader_past_its_timeout_still_gets_what_is_ready(site):
+    client = site.client()
+    job = client.submit("double", numbered(300))
+    commit(lease := claim(site, client), job, 0, 100)
+    parts = job.stream(timeout=0)
+    assert next(parts).stop == 100
+    commit(lease, job, 100, 300)
+    assert [part.stop for part in parts] == [300]

@@ -32,3 +32,12 @@ def test_a_job_fails_with_the_error_and_its_worker_goes_on(site):
     file, line = line_named_in(error.message)
     assert (error.code, file, "'HSET'" in line) == ("internal_error", "tasks/commit.lua", True)
     assert_doubled(client.infer("double", numbered(300), timeout=30), numbered(300))
+
+
+def test_an_error_in_the_claim_ends_the_job_too(site):
+    job, raw = site.client().submit("double", numbered(1)), site.raw()
+    (task,) = raw.keys(site.key("task:*"))
+    raw.set(task, raw.get(task).replace(b'"request":"{}"', b'"request":"{"'))
+    site.worker(lease_seconds=3600)
+    error = job.wait(30).error
+    assert (error.code, line_named_in(error.message)[0]) == ("internal_error", "tasks/claim.lua")

@@ -43,7 +43,7 @@ def web(site):
 
 
 def messages(client, job):
-    return client._service.snapshot(job.id).record.messages
+    return list(client._service.snapshot(job.id).record.messages)
 
 
 def task_in(web, task_id, state):

@@ -1,13 +1,12 @@
-"""Rules about the source that import-linter and the Lua linter cannot express."""
+"""Rules about the source that import-linter cannot express."""
 
 import re
 from pathlib import Path
 
-import pytest
+from tritonq.store.scripts import Script
 
 ROOT = Path(__file__).parents[2]
 STORE = ROOT / "producer/tritonq/store"
-LUA = sorted(STORE.glob("lua/*/*.lua"))
 
 
 def test_only_the_store_builds_keys_and_sends_commands():
@@ -16,10 +15,12 @@ def test_only_the_store_builds_keys_and_sends_commands():
     assert {file.parent for file in users} == {STORE}
 
 
-@pytest.mark.parametrize("file", LUA, ids=lambda file: f"{file.parent.name}/{file.name}")
-def test_a_script_uses_only_what_its_modules_define(file):
-    code = re.sub(r"--.*", "", file.read_text())
-    for module in re.findall(r"require '(\w+)'", code):
-        source = (STORE / f"lua/include/{module}.lua").read_text()
-        for name in re.findall(rf"(?<![\w.]){module}\.(\w+)", code):
-            assert re.search(rf"function {module}\.{name}\(|\b{name} = ", source), f"{module}.{name}"
+def test_a_script_uses_only_what_its_modules_define():
+    scripts = {*STORE.glob("lua/*/*.lua")} - {*STORE.glob("lua/include/*")}
+    assert scripts
+    for file in scripts:
+        code = re.sub(r"--.*", "", Script(f"{file.parent.name}/{file.stem}")._source.decode())
+        for module in (each.stem for each in STORE.glob("lua/include/*.lua")):
+            for use in re.finditer(rf"(?<![\w.]){module}(\.\w+|_\w+(?=\())", code):
+                definition = rf"function {use[0]}\(|\b{use[0].rpartition('.')[2]} = "
+                assert re.search(definition, code[: use.end() + 3]), f"{file.name}: {use[0]}"

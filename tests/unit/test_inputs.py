@@ -4,7 +4,7 @@ import pytest
 from tritonq import InvalidInput
 from tritonq.client.inputs import to_columns
 from tritonq.client.upload import Upload
-from tritonq.core.options import metadata_json, sequence_ids, shared_fields
+from tritonq.core.options import common_fields, metadata_json, sequence_ids
 from tritonq.core.settings import ClientSettings
 
 
@@ -119,7 +119,7 @@ def test_limits_name_their_setting(inputs, limits, message):
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(InvalidInput, match=message):
-        shared_fields("model", options)
+        common_fields("model", options)
 
 
 @pytest.mark.parametrize("metadata", [[1], {"a": object()}, {"a": float("nan")}, {"a": "x" * 100}])

@@ -46,7 +46,7 @@ def test_permits_settle_where_triton_is_busy_and_its_queue_is_short(seconds_a_ch
     fewest, most = permit_range(ModelSpec("m", "1", 8, {}, {}), 1, ModelSettings())
     for limit in (fewest, most):
         for _ in range(20):
-            wanted = next_limit(limit, (limit - 1) * seconds_a_chunk, wants_more=True, turned_away=False)
+            wanted = next_limit(limit, (limit - 1) * seconds_a_chunk, wants_more=True, triton_busy=False)
             limit = min(most, max(fewest, wanted or limit))
         assert limit == most or (limit - 1) * seconds_a_chunk >= 0.06
         assert limit == fewest or (limit - 1) * seconds_a_chunk <= 0.15

@@ -31,6 +31,7 @@ ORDINARY = [
     (FailedCall(Cause.TIMEOUT, divisible=True), Decision(SEARCH)),
     (FailedCall(Cause.INVALID), Decision(BLAME_ROW)),
     (FailedCall(Cause.INVALID, divisible=True), Decision(SEARCH)),
+    (FailedCall(Cause.INVALID, several_jobs=True), Decision(SEARCH)),
     (FailedCall(Cause.INVALID, dynamic_batching=True), Decision(SEARCH)),
     (FailedCall(Cause.INVALID, skip_bad_rows=True), Decision(SEARCH)),
     (FailedCall(Cause.MALFORMED, divisible=True), Decision(FAIL_JOB)),
@@ -70,5 +71,5 @@ def test_jitter_takes_off_up_to_half_of_a_delay():
 def test_no_row_is_blamed_for_what_another_row_or_an_outage_may_have_caused():
     for cause, attempts, exclusive, divisible in itertools.product(Cause, range(6), *[(False, True)] * 2):
         call = FailedCall(cause, attempts, exclusive=exclusive, divisible=divisible, dynamic_batching=True)
-        if decide(call, SETTINGS).action is BLAME_ROW:
+        if decide(call, SETTINGS, jitter=1).action is BLAME_ROW:
             assert (exclusive, divisible, cause.is_transient) == (True, False, False)

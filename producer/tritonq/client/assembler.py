@@ -19,9 +19,8 @@ class RowAssembler(Generic[C]):
     def __init__(self, start: int, stop: int) -> None:
         self.start, self.stop = start, stop
         self.valid = np.zeros(stop - start, bool)
-        self.errors: dict[int, str] = {}
         self.columns: dict[str, C] = {}
-        self.forms: dict[str, Array] = {}
+        self.empty_outputs: dict[str, Array] = {}
         """Each output as an array of zero rows, which shows its type even if no row has succeeded."""
         self.single_piece: Mapping[str, Array] = {}
         """The outputs, in place of `columns`, if one piece holds exactly the wanted rows in order."""
@@ -37,12 +36,14 @@ class RowAssembler(Generic[C]):
     def add_response(self, item: OutputItem, response: ResponseInfo) -> None:
         raise NotImplementedError
 
+    def add_error(self, row: int, message: str) -> None:
+        raise NotImplementedError
+
     def add(self, item: OutputItem) -> None:
         piece = item.piece
-        if piece.errors:
-            self.errors.update(
-                (row, message) for row, message in piece.errors if self.start <= row < self.stop
-            )
+        for row, message in piece.errors:
+            if self.start <= row < self.stop:
+                self.add_error(row, message)
         if response := piece.response:
             if self.start <= response.start < self.stop:
                 self.add_response(item, response)
@@ -71,8 +72,8 @@ class RowAssembler(Generic[C]):
         self._rows_left -= count
         self.valid[places] = not piece.errors
         for name, array in piece.tensors.items():
-            if name not in self.forms:
-                self.forms[name] = array[:0].copy()
+            if name not in self.empty_outputs:
+                self.empty_outputs[name] = array[:0].copy()
             if count and not piece.errors:
                 if name not in self.columns:
                     self.columns[name] = self.new_column(name, array)
@@ -100,6 +101,14 @@ class ResultAssembler(RowAssembler[MemoryColumn]):
 
     _responses: Responses | None = None
     _requests = 0
+    _errors: dict[int, str] | None = None
+
+    def errors(self) -> dict[int, str]:
+        return dict(sorted(self._errors.items())) if self._errors else {}
+
+    def add_error(self, row: int, message: str) -> None:
+        self._errors = self._errors or {}
+        self._errors[row] = message
 
     def new_column(self, name: str, like: Array) -> MemoryColumn:
         return MemoryColumn(len(self.valid), like)
@@ -113,14 +122,18 @@ class ResultAssembler(RowAssembler[MemoryColumn]):
         return (
             {name: array.copy() for name, array in self.single_piece.items()}
             or {name: column.finish(self.valid) for name, column in self.columns.items()}
-            or {name: filled(len(self.valid), form) for name, form in self.forms.items() if self.errors}
+            or {
+                name: filled(len(self.valid), form)
+                for name, form in self.empty_outputs.items()
+                if self._errors
+            }
         )
 
     def result(self, model_version: str | None) -> Result:
         return Result(
             _outputs=self.outputs(),
             valid=self.valid,
-            errors=dict(sorted(self.errors.items())),
+            errors=self.errors(),
             responses=list(map(self._responses.pop, range(self._requests))) if self._responses else None,
             model_version=model_version,
         )
@@ -145,9 +158,12 @@ class StreamAssembler:
             for held in self._held:
                 rows.add(held)
             self._held.clear()
-            errors = dict(sorted(rows.errors.items()))
             yield Part(
-                start=rows.start, stop=rows.stop, outputs=rows.outputs(), errors=errors, cursor=str(rows.stop)
+                start=rows.start,
+                stop=rows.stop,
+                outputs=rows.outputs(),
+                errors=rows.errors(),
+                cursor=str(rows.stop),
             )
 
 

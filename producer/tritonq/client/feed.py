@@ -1,33 +1,30 @@
 """The one loop through which every waiting caller reads jobs and their output."""
 
 import time
-from collections.abc import Generator, Mapping
-from dataclasses import dataclass
-from typing import Self, TypeVar
+from collections.abc import Mapping
+from typing import Self
 
-from tritonq.client.steps import Pause
+from msgspec import Struct
+
+from tritonq.client.steps import Pause, Waits
 from tritonq.core.errors import JobFailed, TritonqError
 from tritonq.core.record import Snapshot
 from tritonq.store.connection import Outage
 from tritonq.store.events import Events, Watch
-from tritonq.store.snapshots import ReadMode, Snapshots
+from tritonq.store.reads import MISSING, JobReads, ReadMode
 
-T = TypeVar("T")
-Waits = Generator[Pause, None, T]
-"""A function that may pause before it returns a T. Call it with `yield from`."""
 _REREAD_SECONDS = 2.0
 _OUTAGE_SECONDS = 0.5
 
 
-@dataclass(slots=True, eq=False)
-class FollowedJob:
+class FollowedJob(Struct):
     id: str
     cursor: int
     snapshot: Snapshot | None = None
     error: TritonqError | None = None
     """Why the job cannot be read any further. A caller sets it to stop following the job."""
-    missed_item: bool = False
-    """The last read could not get the item at `cursor`."""
+    lost_item: bool = False
+    """The last read could not get the item at `cursor`, so the next one tries once more."""
 
     @property
     def is_behind(self) -> bool:
@@ -43,12 +40,12 @@ class Feed:
     """Reads jobs whenever they change, until each has ended and been read in full, or the time is up."""
 
     def __init__(
-        self, store: Snapshots, events: Events, cursors: Mapping[str, int], mode: ReadMode, give_up_at: float
+        self, store: JobReads, events: Events, cursors: Mapping[str, int], mode: ReadMode, give_up_at: float
     ) -> None:
         self.timed_out = False
         """The latest read began after the time was up."""
         self._store, self._mode, self._give_up_at = store, mode, give_up_at
-        self._jobs = self._due = [FollowedJob(job_id, cursor) for job_id, cursor in cursors.items()]
+        self._jobs = self._to_read = [FollowedJob(job_id, cursor) for job_id, cursor in cursors.items()]
         self._reread_at = time.monotonic() + _REREAD_SECONDS
         self._watch = Watch(events, cursors)
 
@@ -63,22 +60,25 @@ class Feed:
         self._jobs = [
             job for job in self._jobs if job.is_behind or not (job.error or job.latest().record.ended)
         ]
-        self._due = [job for job in self._due if not job.error]
-        if not self._due and (self.timed_out or not self._jobs):
+        self._to_read = [job for job in self._to_read if not job.error]
+        if self.timed_out and not self._to_read:
+            # A slow caller may have spent long on the last items, and the job may have ended meanwhile.
+            self._to_read = [job for job in self._jobs if job.latest().items]
+        if not self._to_read and (self.timed_out or not self._jobs):
             return []
-        thorough = False
-        while not self._due:
+        full_read = False
+        while not self._to_read:
             yield Pause(self._watch, min(self._time_left(), *map(_until_reread, self._jobs)))
             changed = self._watch.take_changes()
-            thorough = not changed or time.monotonic() >= self._reread_at or self._time_left() <= 0
-            self._due = self._jobs if thorough else [job for job in self._jobs if job.id in changed]
-        if thorough:
+            full_read = not changed or time.monotonic() >= self._reread_at or self._time_left() <= 0
+            self._to_read = self._jobs if full_read else [job for job in self._jobs if job.id in changed]
+        if full_read:
             self._reread_at = time.monotonic() + _REREAD_SECONDS
         if not self.timed_out and self._time_left() <= 0:
-            self.timed_out, self._due = True, self._jobs
-        found = yield from self._retry_through_outage(thorough or self.timed_out)
-        read = [self._advance(job, found[job.id]) for job in self._due if job.id in found]
-        self._due = [job for job in self._due if job.id not in found or job.is_behind]
+            self.timed_out, self._to_read = True, self._jobs
+        found = yield from self._retry_through_outage(full_read or self.timed_out)
+        read = [self._advance(job, found[job.id]) for job in self._to_read if job.id in found]
+        self._to_read = [job for job in self._to_read if job.id not in found or job.is_behind]
         return read
 
     def read_one(self) -> Waits[Snapshot | None]:
@@ -90,28 +90,29 @@ class Feed:
         """Returns a pause of no length, which lets other callers use the thread."""
         return Pause(self._watch, 0)
 
-    def _retry_through_outage(self, thorough: bool) -> Waits[dict[str, Snapshot | None]]:
+    def _retry_through_outage(self, full_read: bool) -> Waits[dict[str, Snapshot | None]]:
         """If Redis has answered before, this waits for it to come back for as long as the caller waits."""
         if not self._store.redis.ever_reached:
-            return self._fetch(thorough, patience=None)
+            return self._fetch(full_read, patience=None)
         while self._time_left() > _OUTAGE_SECONDS:
             try:
-                return self._fetch(thorough, patience=0)
+                return self._fetch(full_read, patience=0)
             except Outage:
                 self._watch.take_changes()
             yield Pause(self._watch, _OUTAGE_SECONDS)
-        return self._fetch(thorough, patience=0)
+        return self._fetch(full_read, patience=0)
 
-    def _fetch(self, thorough: bool, patience: float | None) -> dict[str, Snapshot | None]:
-        unread = [job.id for job in self._due if not (job.cursor or job.missed_item)]
-        quick = unread and self._mode.pieces != "never" and not thorough
+    def _fetch(self, full_read: bool, patience: float | None) -> dict[str, Snapshot | None]:
+        """A full read skips the fast path, whose snapshots do not say why a job waits."""
+        unread = [job.id for job in self._to_read if not (job.cursor or job.lost_item)]
+        quick = unread and self._mode.pieces != "never" and not full_read
         found = self._store.read_small(unread, self._watch.inline_results, patience) if quick else {}
-        cursors = {job.id: self._start_of_read(job) for job in self._due if job.id not in found}
+        cursors = {job.id: self._start_of_read(job) for job in self._to_read if job.id not in found}
         return found | self._store.read(cursors, self._mode, patience) if cursors else found
 
     def _start_of_read(self, job: FollowedJob) -> int:
         """After a failover or a retry, rows may be committed again in pieces that start elsewhere."""
-        if job.missed_item and not job.latest().record.responses:
+        if job.lost_item and not job.latest().record.responses:
             return self._store.piece_start(job.id, job.cursor)
         return job.cursor
 
@@ -121,15 +122,15 @@ class Feed:
         except TritonqError as error:
             job.error = error
             return job
-        if job.missed_item:
+        if job.lost_item:
             if snapshot.has_more and snapshot.cursor <= job.cursor:
-                job.error = _data_lost(job, snapshot.loss or "it is missing")
+                job.error = _data_lost(job, snapshot.loss or MISSING)
             snapshot.items = [
                 item if item.start >= job.cursor else item.from_position(job.cursor)
                 for item in snapshot.items
                 if item.stop > job.cursor
             ]
-        job.cursor, job.missed_item = max(job.cursor, snapshot.cursor), snapshot.loss is not None
+        job.cursor, job.lost_item = max(job.cursor, snapshot.cursor), snapshot.loss is not None
         return job
 
     def _time_left(self) -> float:

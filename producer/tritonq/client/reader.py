@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tritonq.client.assembler import ResultAssembler, RowAssembler, StreamAssembler
-from tritonq.client.feed import Feed, FollowedJob, Waits
-from tritonq.client.steps import Steps
+from tritonq.client.feed import Feed, FollowedJob
+from tritonq.client.steps import Steps, Waits
 from tritonq.core.codec import SORTABLE_ROWS
 from tritonq.core.errors import InvalidInput, TritonqError, WaitTimeout
 from tritonq.core.options import timeout_seconds
@@ -14,7 +14,7 @@ from tritonq.core.record import JobRecord, Snapshot
 from tritonq.core.results import Part, Result
 from tritonq.core.status import JobStatus
 from tritonq.store.events import Events
-from tritonq.store.snapshots import ReadMode, Snapshots
+from tritonq.store.reads import MISSING, JobReads, ReadMode
 
 _JOBS_PER_READ = 256
 _STATUS = ReadMode()
@@ -27,7 +27,7 @@ _COMMITTED_AT_END = ReadMode("at_end", "at_end", skip_gaps=True)
 class ResultReader:
     """Serves one call of a waiting method. Its timeout starts when it is made."""
 
-    def __init__(self, store: Snapshots, events: Events, timeout: object) -> None:
+    def __init__(self, store: JobReads, events: Events, timeout: object) -> None:
         self._store, self._events = store, events
         self._timeout = timeout_seconds(timeout)
         self._give_up_at = time.monotonic() + self._timeout
@@ -48,12 +48,12 @@ class ResultReader:
                 (job,) = jobs
                 if job.error:
                     break
-                if job.missed_item and job.cursor == resumed_at > 0:
+                if job.latest().loss == MISSING and job.cursor == resumed_at > 0:
                     message = f"after={after} is no cursor of this job: pass a part's cursor"
                     raise InvalidInput(message, job_id=job_id)
                 for item in job.latest().items:
                     yield from assembler.add(item)
-        self._check(job, feed)
+        self._snapshot_or_raise(job, feed)
 
     def result(self, job_id: str, *, partial: bool = False) -> Steps[Result]:
         if partial:
@@ -71,7 +71,7 @@ class ResultReader:
         yield [outcomes[job_id] for job_id in ids]
 
     def wait_for_end(self, job_id: str, *, with_output: bool = False) -> Waits[Snapshot]:
-        """Returns the job when it ends or the time is up. `with_output` saves `read_committed` a read."""
+        """Returns the job when it ends or the time is up. `with_output` also fetches its first items."""
         with self.follow({job_id: 0}, _COMMITTED_AT_END if with_output else _STATUS) as feed:
             while True:
                 snapshot = (yield from feed.read())[0].latest()
@@ -104,7 +104,7 @@ class ResultReader:
             while jobs := (yield from feed.read()):
                 for job in jobs:
                     try:
-                        snapshot = self._check(job, feed)
+                        snapshot = self._snapshot_or_raise(job, feed)
                     except TritonqError as error:
                         if not keep_errors:
                             raise
@@ -118,7 +118,7 @@ class ResultReader:
                         outcomes[job.id] = assemblers.pop(job.id).result(snapshot.record.model_version)
         return outcomes
 
-    def _check(self, job: FollowedJob, feed: Feed) -> Snapshot:
+    def _snapshot_or_raise(self, job: FollowedJob, feed: Feed) -> Snapshot:
         """Raises what keeps the caller from the job's result. The job's own error comes first."""
         if job.snapshot:
             job.snapshot.record.raise_if_failed()

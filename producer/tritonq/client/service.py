@@ -22,7 +22,7 @@ from tritonq.store.connection import Connection
 from tritonq.store.events import Events
 from tritonq.store.jobs import JobStore
 from tritonq.store.payloads import PayloadStore, RedisPayloads
-from tritonq.store.snapshots import Snapshots, not_found
+from tritonq.store.reads import JobReads, not_found
 
 J = TypeVar("J")
 INFER_RESULT_TTL = 60
@@ -34,14 +34,14 @@ class JobService:
         self.redis = redis = Connection(self.settings)
         self._payloads: PayloadStore = RedisPayloads(redis)
         self._jobs = JobStore(redis, self.settings)
-        self._snapshots = Snapshots(redis, self._payloads)
+        self._reads = JobReads(redis, self._payloads)
         self._events = PerProcess(lambda: Events(redis))
         self._tenant: str | None = None
 
     def for_tenant(self, tenant: str) -> JobService:
         """Returns a service on the same connections, limited to this tenant's jobs and idempotency keys."""
         service = copy.copy(self)
-        service._tenant, service._snapshots = tenant, Snapshots(self.redis, self._payloads, tenant)
+        service._tenant, service._reads = tenant, JobReads(self.redis, self._payloads, tenant)
         return service
 
     def submit(self, model: str, inputs: object, options: Mapping[str, Any]) -> str:
@@ -79,10 +79,10 @@ class JobService:
                 self.abandon(job_id)
 
     def reader(self, timeout: object) -> ResultReader:
-        return ResultReader(self._snapshots, self._events.get(), timeout)
+        return ResultReader(self._reads, self._events.get(), timeout)
 
     def snapshot(self, job_id: str) -> Snapshot:
-        return self._snapshots.get(job_id)
+        return self._reads.get(job_id)
 
     def status(self, job_id: str) -> JobStatus:
         return self.snapshot(job_id).status()
@@ -91,7 +91,7 @@ class JobService:
         states = [str(each) for each in JobState]
         if state is not None and state not in states:
             raise InvalidInput(f"state must be one of {', '.join(states)}, not {state!r:.80}")
-        found = self._snapshots.newest(
+        found = self._reads.newest(
             states=states if state is None else [state],
             model=None if model is None else text("model", model),
             before=None if after is None else text("after (the id of the last job listed)", after),

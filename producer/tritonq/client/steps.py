@@ -27,6 +27,9 @@ class Pause(NamedTuple):
 
 
 Steps = Generator[T | Pause, None, None]
+"""An operation, which yields its results between its pauses."""
+Waits = Generator[Pause, None, T]
+"""A part of an operation, which returns its result. Call it with `yield from`."""
 
 
 def iterate(steps: Steps[T]) -> Generator[T, None, None]:

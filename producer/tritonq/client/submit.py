@@ -9,11 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from msgspec.structs import replace
+
 from tritonq.client.inputs import to_columns
 from tritonq.client.upload import Upload
 from tritonq.core.codec import encode_index
 from tritonq.core.errors import InvalidInput, StoreUnavailable
-from tritonq.core.options import metadata_json, sequence_ids, shared_fields, text, to_json
+from tritonq.core.options import common_fields, metadata_json, sequence_ids, text, to_json
 from tritonq.core.settings import MIB, ClientSettings
 from tritonq.store.jobs import JobStore, NewJob
 from tritonq.store.payloads import SMALL_BYTES, PayloadStore
@@ -28,7 +30,7 @@ class Submission:
         self, settings: ClientSettings, model: str, options: Mapping[str, Any], tenant: str | None
     ) -> None:
         self._settings, self._options = settings, options
-        self._shared = shared_fields(model, options, tenant=tenant, trace=_current_trace())
+        self._common = replace(common_fields(model, options), tenant=tenant, trace=_current_trace())
         self._sequence_ids = sequence_ids(options)
         self._jobs: list[tuple[NewJob, Upload]] = []
 
@@ -40,7 +42,7 @@ class Submission:
         if metadata is not None:
             job.metadata = metadata_json(metadata, self._settings.max_metadata_bytes)
         if idempotency_key is not None:
-            scoped = to_json([self._shared.tenant, text("idempotency_key", idempotency_key)])
+            scoped = to_json([self._common.tenant, text("idempotency_key", idempotency_key)])
             job.idempotency = hashlib.sha256(scoped.encode()).hexdigest()
             job.fingerprint = self._fingerprint(upload)
         self._jobs.append((job, upload))
@@ -66,7 +68,7 @@ class Submission:
         for job, upload in self._jobs:
             small = upload.bytes <= SMALL_BYTES and job.blocks == 1 and not job.sequences
             if batch and (not small or len(batch) == _BATCH_JOBS or size > _BATCH_BYTES):
-                yield from jobs.submit(self._shared, batch, blobs)
+                yield from jobs.submit(self._common, batch, blobs)
                 batch, blobs, size = [], [], 0
             if small:
                 blobs.append(upload.only_block())
@@ -76,14 +78,14 @@ class Submission:
             else:
                 yield from self._store_large(jobs, payloads, job, upload)
         if batch:
-            yield from jobs.submit(self._shared, batch, blobs)
+            yield from jobs.submit(self._common, batch, blobs)
 
     def _store_large(
         self, jobs: JobStore, payloads: PayloadStore, job: NewJob, upload: Upload
     ) -> Iterator[str]:
         cuts = {"cuts": [to_json(upload.cuts).encode()]} if job.sequences else {}
         job.fields = 1 + len(cuts) + job.blocks
-        if earlier := jobs.reserve(job, priority=self._shared.priority, index=encode_index(upload.starts)):
+        if earlier := jobs.reserve(job, priority=self._common.priority, index=encode_index(upload.starts)):
             return iter([earlier])
         try:
             payloads.write_input(job.id, chain(cuts.items(), enumerate(upload.blocks())))
@@ -91,7 +93,7 @@ class Submission:
             with contextlib.suppress(StoreUnavailable):
                 payloads.discard_input(job.id)
             raise
-        return jobs.submit(self._shared, [job], [])
+        return jobs.submit(self._common, [job], [])
 
     def _per_job(self, name: str, jobs: int) -> Sequence[object]:
         given = self._options.get(name)
@@ -102,7 +104,7 @@ class Submission:
         return given
 
     def _fingerprint(self, upload: Upload) -> str:
-        digest = hashlib.sha256(to_json([self._shared.model, self._shared.request]).encode())
+        digest = hashlib.sha256(to_json([self._common.model, self._common.request]).encode())
         for buffer in chain.from_iterable(upload.blocks()):
             digest.update(buffer)
         return digest.hexdigest()

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgpack
 import msgpack_numpy
 import numpy as np
+from msgspec import Struct
 
 from tritonq.core.tensors import BFLOAT16, PLAIN_TYPES, Array, Column, bytes_array
 
@@ -32,8 +32,30 @@ class Unreadable(Exception):
     """Stored bytes are not what tritonq wrote."""
 
 
-@dataclass(slots=True)
-class Block:
+class _Stored(Struct, gc=False):
+    tensors: Mapping[str, Any]
+
+    @classmethod
+    def decode(cls, data: bytes) -> Self:
+        if (layout := _layouts_by_size.get(len(data))) and (tensors := layout.read(data)):
+            return cls(tensors)
+        try:
+            fields = msgpack.unpackb(data)
+            fields["tensors"] = {name: _unpack(packed) for name, packed in fields["tensors"].items()}
+            if "rows" in fields:
+                fields["rows"] = np.frombuffer(fields["rows"], "<u4")
+            if "response" in fields:
+                fields["response"] = ResponseInfo(**fields["response"])
+            if len(fields) == 1 and (layout := _layout_of([fields["tensors"]])):
+                if len(_layouts_by_size) >= _MOST_LAYOUTS:
+                    _layouts_by_size.clear()
+                _layouts_by_size[layout.size] = layout
+            return cls(**fields)
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise Unreadable(str(error)) from None
+
+
+class Block(_Stored):
     """The inputs for a span of positions."""
 
     tensors: dict[str, Column]
@@ -45,10 +67,6 @@ class Block:
         """Returns the stored form in parts, some of which may be views of the tensors."""
         return _encode([self.tensors], self.rows, {"sequences": self.sequences} if self.sequences else {})
 
-    @classmethod
-    def decode(cls, data: bytes) -> Block:
-        return cls(**_decode(data, cls))
-
 
 class ResponseInfo(NamedTuple):
     """Marks a piece as one response of a decoupled model, to the request for rows `start` to `stop`."""
@@ -59,8 +77,7 @@ class ResponseInfo(NamedTuple):
     parameters: dict[str, Any]
 
 
-@dataclass(slots=True)
-class Piece:
+class Piece(_Stored):
     """The outputs for a span of positions. With `errors`, the tensors have types but zero rows."""
 
     tensors: Mapping[str, Array]
@@ -76,12 +93,8 @@ class Piece:
         fields = {name: value for name, value in extras.items() if value}
         return b"".join(_encode([self.tensors], self.rows, fields))
 
-    @classmethod
-    def decode(cls, data: bytes) -> Piece:
-        return cls(**_decode(data, cls))
 
-
-class OutputItem(NamedTuple):
+class OutputItem(Struct, gc=False):
     """A piece between two cursors. Cursors count positions, or for a decoupled model responses."""
 
     start: int
@@ -122,26 +135,6 @@ def _encode(parts: Sequence[Mapping[str, Any]], rows: Array | None, fields: dict
     if rows is not None:
         fields["rows"] = rows.astype("<u4").tobytes()
     return [msgpack.Packer(buf_size=4096).pack(fields)]
-
-
-def _decode(data: bytes, kind: type[Block | Piece]) -> dict[str, Any]:
-    if (layout := _layouts_by_size.get(len(data))) and (tensors := layout.read(data)):
-        return {"tensors": tensors}
-    try:
-        fields: dict[str, Any] = msgpack.unpackb(data)
-        fields["tensors"] = {name: _unpack(packed) for name, packed in fields["tensors"].items()}
-        if "rows" in fields:
-            fields["rows"] = np.frombuffer(fields["rows"], "<u4")
-        if "response" in fields:
-            fields["response"] = ResponseInfo(**fields["response"])
-        kind(**fields)  # Refuses unknown fields.
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise Unreadable(str(error)) from None
-    if len(fields) == 1 and (layout := _layout_of([fields["tensors"]])):
-        if len(_layouts_by_size) >= _MOST_LAYOUTS:
-            _layouts_by_size.clear()
-        _layouts_by_size[layout.size] = layout
-    return fields
 
 
 def _pack(column: Column) -> list[Any]:

@@ -7,6 +7,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any, Literal, TypedDict
 from urllib.parse import urlsplit
@@ -22,6 +23,7 @@ to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 DAY = 86400
 _LONGEST = 3650 * DAY
 _LARGEST_OPTION = 64 * 1024
+_PER_JOB = ("metadata", "idempotency_key")
 _TRITONS_OWN = {"sequence_id", "sequence_start", "sequence_end", "priority", "timeout", "binary_data_output"}
 
 
@@ -62,7 +64,7 @@ class InferenceOptions(Struct, frozen=True):
         return cls(**json.loads(text))
 
 
-class SharedFields(Struct, frozen=True, omit_defaults=True):
+class CommonFields(Struct, frozen=True, omit_defaults=True):
     """The part of the record that all the jobs of one `submit_many` call have in common."""
 
     model: str
@@ -79,8 +81,20 @@ def drop_none(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def shared_fields(model: object, options: Mapping[str, Any], **more: Any) -> SharedFields:
-    """Checks the options. `more` holds the fields that are not options."""
+def common_fields(model: object, options: Mapping[str, Any]) -> CommonFields:
+    """Checks the options. The result is cached if they are plain values, which most callers repeat."""
+    given = [(name, type(value), value) for name, value in options.items() if name not in _PER_JOB]
+    if type(model) is str and all(kind in (str, int, float, type(None)) for _, kind, _ in given):
+        return _cached_fields(model, *given)  # type: ignore[arg-type]
+    return _checked_fields(model, options)
+
+
+@lru_cache(maxsize=256)
+def _cached_fields(model: str, *options: tuple[str, type, object]) -> CommonFields:
+    return _checked_fields(model, {name: value for name, _, value in options})
+
+
+def _checked_fields(model: object, options: Mapping[str, Any]) -> CommonFields:
     for name in options.keys() - JobOptions.__annotations__.keys():
         raise InvalidInput(f"unknown option {name!r}{did_you_mean(name, JobOptions.__annotations__)}")
     given = drop_none(**options)
@@ -93,14 +107,13 @@ def shared_fields(model: object, options: Mapping[str, Any], **more: Any) -> Sha
         keep_sequence_ids=_keeps_sequence_ids(given),
     )
     notify = drop_none(webhook=_webhook(given.get("webhook")), on_done=_signature(given.get("on_done")))
-    return SharedFields(
+    return CommonFields(
         model=text("model", model),
         request=_bounded("outputs and parameters", request.encode(), _LARGEST_OPTION),
         priority=_choice("priority", given.get("priority", "normal"), "high", "normal", "low"),
         deadline_ms=math.ceil(1000 * _duration("deadline", given.get("deadline", DAY))),
         ttl_ms=math.ceil(1000 * _duration("result_ttl", given.get("result_ttl", DAY))),
         notify=notify or None,
-        **more,
     )
 
 

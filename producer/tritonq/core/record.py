@@ -27,14 +27,14 @@ class JobSpan(NamedTuple):
     stop: int
 
 
-class Pin(Struct, frozen=True):
+class Pin(Struct, frozen=True, gc=False):
     """What a job's tasks must agree on: the model version, and whether texts are sorted by length."""
 
     version: str
     sorted: bool
 
 
-class _Header(Struct, kw_only=True):
+class _Header(Struct, kw_only=True, gc=False):
     """The fields that every stored format has."""
 
     format: int = FORMAT
@@ -61,9 +61,10 @@ class JobRecord(_Header, kw_only=True):
     state: JobState = JobState.QUEUED
     run: int = 1
     error: JobError | None = None
-    error_row: int | None = None
+    error_row: tuple[int, int] | None = None
+    """The run that failed on a row, and that row. A released client's retry leaves it in place."""
     deliveries: dict[str, Delivery] | None = None
-    messages: list[str] = field(default_factory=list)
+    messages: tuple[str, ...] = ()
 
     done: list[Span] | dict[str, None] | None = None
     """Lua writes an empty list as {}, so read `committed`."""
@@ -103,14 +104,15 @@ class JobRecord(_Header, kw_only=True):
         if self.state is JobState.TIMED_OUT:
             raise DeadlineExceeded(f"job {self.id} timed out: {self.error.message}", job_id=self.id)
         message = f"job {self.id} failed ({self.error.code}): {self.error.message}"
-        raise JobFailed(message, code=self.error.code, job_id=self.id, row=self.error_row)
+        row = self.error_row[1] if self.error_row and self.error_row[0] == self.run else None
+        raise JobFailed(message, code=self.error.code, job_id=self.id, row=row)
 
 
 _decode = msgspec.json.Decoder(JobRecord).decode
 
 
 def decode_record(text: bytes) -> JobRecord:
-    """Of a record in a newer format, only `format`, `id` and `tenant` can be relied on."""
+    """Parses a record. If its format is newer, only `format`, `id` and `tenant` are reliable."""
     try:
         return _decode(text)
     except msgspec.ValidationError as error:
@@ -120,7 +122,7 @@ def decode_record(text: bytes) -> JobRecord:
         return JobRecord(format=header.format, id=header.id, tenant=header.tenant)
 
 
-class Snapshot(Struct):
+class Snapshot(Struct, gc=False):
     """One read of a job: its record, why it is waiting, and the output that the read asked for."""
 
     record: JobRecord

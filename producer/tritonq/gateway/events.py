@@ -15,7 +15,7 @@ from tritonq.core.status import status_json
 from tritonq.gateway import values
 from tritonq.gateway.errors import HttpError, invalid
 from tritonq.gateway.result import response_json
-from tritonq.store.snapshots import ReadMode
+from tritonq.store.reads import ReadMode
 
 _EVENT_ID = re.compile(r"([0-9]{1,13})(?:-end-([0-9]{1,13}))?")
 _KEEP_ALIVE_SECONDS = 15

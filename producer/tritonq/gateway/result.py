@@ -48,7 +48,8 @@ class ResultWriter(RowAssembler[SpilledColumn]):
         stop = min(record.rows, record.rows if wanted.stop is None else wanted.stop)
         super().__init__(min(wanted.start, stop), stop)
         self._wanted, self._all_rows = wanted, len(self.valid) == record.rows
-        self._responses, self._response_data = SpillBuffer(), SpillBuffer()
+        self._errors, self._responses, self._response_data = SpillBuffer(), SpillBuffer(), SpillBuffer()
+        self._failed = np.zeros_like(self.valid)
 
     def add(self, item: OutputItem) -> None:
         if item.piece.whole and not self._all_rows:
@@ -58,13 +59,17 @@ class ResultWriter(RowAssembler[SpilledColumn]):
     def new_column(self, name: str, like: Array) -> SpilledColumn:
         return SpilledColumn(like, to_raw if self._is_binary(name) else self._json_elements)
 
+    def add_error(self, row: int, message: str) -> None:
+        self._failed[row - self.start] = True
+        self._errors.write(b"," + values.dumps({"row": row, "error": message}))
+
     def add_response(self, item: OutputItem, response: ResponseInfo) -> None:
         if tensors := [self._response_tensor(*each) for each in item.piece.tensors.items()]:
             self._responses.write(b"," + response_json(response, item.attempt, tensors))
 
     def finish(self, record: JobRecord) -> Encoded:
         """`record` is the latest read, since a running job may have pinned its version meanwhile."""
-        wanted, names = self._wanted, self.single_piece or self.forms
+        wanted, names = self._wanted, self.single_piece or self.empty_outputs
         outputs = [self._output(name) for name in wanted.outputs or names if name in names]
         rows = {"start": self.start, "stop": self.stop, "rows_total": record.rows}
         head = drop_none(
@@ -77,9 +82,8 @@ class ResultWriter(RowAssembler[SpilledColumn]):
         parts += [b',"outputs":', json_list(joined(*(part for each, _ in outputs for part in (b",", each))))]
         if record.responses:
             parts += [b',"responses":', json_list(_content(self._responses))]
-        if self.errors:
-            errors = [{"row": row, "error": message} for row, message in self.errors.items()]
-            parts += [b',"row_errors":', values.dumps(errors)]
+        if self._errors.size:
+            parts += [b',"row_errors":', json_list(_content(self._errors))]
         if wanted.partial:
             parts += [b',"missing_rows":', values.dumps(self._missing_rows())]
         text = joined(*parts, b"}")
@@ -95,7 +99,7 @@ class ResultWriter(RowAssembler[SpilledColumn]):
             column, shape, count = self.new_column(name, array), array.shape, 1
             column.place(slice(0, 1), array[np.newaxis])
         else:
-            column = self.columns.get(name) or self.new_column(name, self.forms[name])
+            column = self.columns.get(name) or self.new_column(name, self.empty_outputs[name])
             shape = column.shape(count)
         head: list[bytes | Content] = [
             values.dumps({"name": name, "datatype": DATATYPES[column.dtype], "shape": shape})[:-1]
@@ -124,8 +128,7 @@ class ResultWriter(RowAssembler[SpilledColumn]):
 
     def _missing_rows(self) -> list[list[int]]:
         """Returns the spans of rows that have neither an answer nor an error."""
-        missing = ~self.valid
-        missing[[row - self.start for row in self.errors]] = False
+        missing = ~(self.valid | self._failed)
         edges = np.flatnonzero(np.diff(missing, prepend=False, append=False)) + self.start
         spans: list[list[int]] = edges.reshape(-1, 2).tolist()
         return spans

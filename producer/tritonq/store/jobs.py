@@ -6,7 +6,7 @@ from msgspec import Struct, field
 from msgspec.json import decode
 
 from tritonq.core import errors
-from tritonq.core.options import SharedFields, drop_none
+from tritonq.core.options import CommonFields, drop_none
 from tritonq.core.record import JobRecord
 from tritonq.core.settings import ClientSettings
 from tritonq.store.connection import Connection
@@ -19,8 +19,8 @@ _CANCEL, _RETRY, _DELETE = Script("jobs/cancel"), Script("jobs/retry"), Script("
 _REPLICA_WAIT_MS = 3000
 
 
-class NewJob(Struct, omit_defaults=True):
-    """The fields of a job that is about to be stored, other than those in `SharedFields`."""
+class NewJob(Struct, omit_defaults=True, gc=False):
+    """The fields of a job that is about to be stored, other than those in `CommonFields`."""
 
     id: str
     rows: int
@@ -61,10 +61,10 @@ class JobStore:
             raise _refusal(answer, job)
         return answer.id or None
 
-    def submit(self, shared: SharedFields, jobs: Sequence[NewJob], blobs: Sequence[bytes]) -> Iterator[str]:
+    def submit(self, common: CommonFields, jobs: Sequence[NewJob], blobs: Sequence[bytes]) -> Iterator[str]:
         """Yields the id of each job stored, and raises at the first that is refused."""
         wait = [("WAIT", self._replicas, _REPLICA_WAIT_MS)] if self._replicas else []
-        args = {"shared": shared, "jobs": jobs, "limits": self._limits, "replicated": bool(wait)}
+        args = {"common": common, "jobs": jobs, "limits": self._limits, "replicated": bool(wait)}
         try:
             reply, *confirmed = _SUBMIT.run_before(self._redis, wait, blobs, args)
         except errors.StoreUnavailable as error:

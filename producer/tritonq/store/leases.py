@@ -4,7 +4,7 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.json import decode
@@ -22,7 +22,7 @@ _LOCK_SEQUENCE_ID, _SWEEP = Script("tasks/lock_sequence_id"), Script("system/swe
 _FILLING_SECONDS = 0.004
 
 
-class PendingWork(NamedTuple):
+class PendingWork(Struct, gc=False):
     """A job's record, its uncommitted spans in one task, and its input if that is small."""
 
     record: JobRecord
@@ -59,7 +59,7 @@ class ResponsePlace(Struct):
     final: bool
 
 
-class EncodedPiece(Struct):
+class EncodedPiece(Struct, gc=False):
     """Output for a span, ready to be committed."""
 
     span: JobSpan
@@ -118,8 +118,8 @@ class Lease:
     `renew`, `commit` and `append` return the ids of the jobs that want no more results.
     """
 
-    def __init__(self, redis: Connection, payloads: PayloadStore, task: str, seconds: float) -> None:
-        self.task, self.token = task, secrets.token_hex(8)
+    def __init__(self, redis: Connection, payloads: PayloadStore, task_id: str, seconds: float) -> None:
+        self.task_id, self.token = task_id, secrets.token_hex(8)
         self.pin: Pin | None = None
         self._redis, self._payloads, self._ms = redis, payloads, round(seconds * 1000)
 
@@ -141,17 +141,17 @@ class Lease:
     def commit(self, pieces: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
         if large := [piece for piece in pieces if len(piece.data) > SMALL_BYTES]:
             staged = [self._payloads.stage_piece(each.span.job, each.span.start, each.data) for each in large]
-            args, blobs = _describe(pieces, largest_blob=SMALL_BYTES)
+            args, blobs = _commit_arguments(pieces, largest_blob=SMALL_BYTES)
             commit = _COMMIT.command(self._redis, blobs, **self._args(**args, busy_ms=busy_ms))
             try:
                 return _ended(_COMMIT.send(self._redis, [("MULTI",), *staged, commit, ("EXEC",)])[-1][-1])
             except QueueFull:
-                pass  # A full Redis takes writes only from a script, which then decides who may go on.
-        args, blobs = _describe(pieces)
+                pass  # A full Redis accepts only scripts. Ours fails the jobs whose output does not fit.
+        args, blobs = _commit_arguments(pieces)
         return _ended(self._run(_COMMIT, blobs, **args, busy_ms=busy_ms))
 
     def append(self, responses: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
-        args, blobs = _describe(responses)
+        args, blobs = _commit_arguments(responses)
         return _ended(self._run(_APPEND, blobs, responses=args["pieces"], busy_ms=busy_ms))
 
     def fail(self, runs: Mapping[str, int], code: str, message: str, row: int | None = None) -> None:
@@ -168,9 +168,9 @@ class Lease:
     def finish(self, outcome: TaskOutcome | None = None) -> None:
         self._run(_FINISH, outcome=outcome or TaskOutcome())
 
-    def give_up(self, cause: str, code: str) -> None:
+    def give_up(self, message: str, cause: str, code: str) -> None:
         """Hands the task back at once. If that keeps happening, its job fails with `code`."""
-        self._run(_GIVE_UP, cause=cause, code=code)
+        self._run(_GIVE_UP, message=message, cause=cause, code=code)
 
     def _pending(self, span_texts: list[bytes], stored: list[bytes | None] | None) -> list[PendingWork]:
         spans = [text.decode().split() for text in span_texts]
@@ -191,7 +191,7 @@ class Lease:
         return script(self._redis, blobs, **self._args(**args))
 
     def _args(self, **more: Any) -> dict[str, Any]:
-        return {"task": self.task, "token": self.token, "pin": self.pin, **more}
+        return {"task": self.task_id, "token": self.token, "pin": self.pin, **more}
 
 
 def sweep(redis: Connection) -> tuple[int, int]:
@@ -209,7 +209,7 @@ def _gaps(committed: Sequence[Span], start: int, stop: int) -> Iterator[Span]:
         yield start, stop
 
 
-def _describe(
+def _commit_arguments(
     encoded: Sequence[EncodedPiece], largest_blob: float = float("inf")
 ) -> tuple[dict[str, list[dict[str, Any]]], list[bytes]]:
     """Returns the arguments `results` and `pieces` of `commit.lua`, and their blobs."""

@@ -25,28 +25,30 @@ class _Deferred(Exception):
 
 
 class BadRowSearch:
-    def __init__(self, task: TaskContext) -> None:
-        self._task, self._in_flight, spec = task, task.in_flight, task.planner.spec
-        self._until = task.clock() + _HOLD_MODEL_SECONDS
+    def __init__(self, context: TaskContext) -> None:
+        self._context, self._in_flight, spec = context, context.in_flight, context.planner.spec
+        self._until = context.clock() + _HOLD_MODEL_SECONDS
         self._good_rows: dict[ClaimedJob, Chunk] = {}
-        self._replica = replica = task.in_flight.pick_replica()
+        self._replica = replica = context.in_flight.pick_replica()
         self._model_was_alive = bool(
             replica and not replica.has_failed_since_loading(spec.name, spec.version)
         )
 
     def run(self) -> None:
         with contextlib.suppress(_Deferred):
-            for chunk in self._task.chunks():
+            for chunk in self._context.chunks():
                 for part in chunk.halves() if chunk.divisible else [chunk]:
                     self._search(part)
 
     def _search(self, failing_chunk: Chunk) -> None:
-        attempts, timeout_factor = self._task.claim.attempts, 1
-        while chunk := failing_chunk.still_wanted():
+        attempts, timeout_factor = self._context.claim.attempts, 1
+        while True:
+            if not (chunk := failing_chunk.still_wanted()):
+                return
             call, failure = self._call(chunk, timeout_factor)
             if not (failure and chunk.still_wanted()):
                 break
-            decision = self._task.decide(call, failure, attempts, model_was_alive=self._model_was_alive)
+            decision = self._context.decide(call, failure, attempts, model_was_alive=self._model_was_alive)
             if decision.action is not Action.RETRY:
                 self._act(decision, call, failure)
                 break
@@ -55,11 +57,9 @@ class BadRowSearch:
                 decision.attempts,
                 _TIMEOUT_FACTOR if failure.cause is Cause.TIMEOUT else 1,
             )
-            self._in_flight.wait_next(self._task.clock() + decision.delay)
-        else:
-            return
-        # Some rows are settled by now, so the next task will not start where this one did.
-        if self._task.clock() > self._until:
+            self._in_flight.wait_next(self._context.clock() + decision.delay)
+        # The time is checked only after a row is settled, so that every task makes progress.
+        if self._context.clock() > self._until:
             raise _Deferred
 
     def _act(self, decision: Decision, call: Call, failure: Failure) -> None:
@@ -69,9 +69,9 @@ class BadRowSearch:
         elif decision.action is Action.BLAME_ROW and not self._confirm_bad(call, failure):
             row = call.chunk.segments[0].row_numbers[0]
             message = f"the model fails on row {row} and on every other row tried: {failure.message}"
-            self._task.buffer.fail([call.chunk.job], failure.job_error_code, message, row)
+            self._context.buffer.fail([call.chunk.job], failure.job_error_code, message, row)
         else:
-            self._task.carry_out(decision, call, failure)
+            self._context.carry_out(decision, call, failure)
         if failure.cause.is_crash or failure.cause.is_transient:
             raise _Deferred
 
@@ -82,7 +82,7 @@ class BadRowSearch:
         if failure.cause.is_crash:
             return has_good_row or job.rows_failed < _MOST_CRASHING_ROWS
         # A model that calls a row invalid is believed, unless that could skip all the rows of a large job.
-        may_skip_many = self._task.planner.options.skip_bad_rows and job.record.rows > _SAMPLE_ROWS
+        may_skip_many = self._context.planner.options.skip_bad_rows and job.record.rows > _SAMPLE_ROWS
         believed = failure.cause is Cause.INVALID and (has_good_row or not may_skip_many)
         if believed or call.chunk.size == job.record.rows:
             return True
@@ -92,7 +92,7 @@ class BadRowSearch:
             if problem is None:
                 return True
             if problem.cause.is_crash:
-                self._task.carry_out(Decision(Action.SEARCH), call, problem)
+                self._context.carry_out(Decision(Action.SEARCH), call, problem)
             if problem.cause.is_crash or (problem.cause.is_transient and other.still_wanted()):
                 raise _Deferred
         return not tried
@@ -107,12 +107,12 @@ class BadRowSearch:
         for start in range(0, rows, step)[::-1] if good_row is None else [good_row] * _GOOD_ROW_TRIES:
             stop = min(rows, start + step) if job.record.sequences else start + 1
             with contextlib.suppress(JobRejected, StopIteration):  # Its block may have been freed.
-                yield next(self._task.planner.chunks_in(job, (start, stop)))
+                yield next(self._context.planner.chunks_in(job, (start, stop)))
 
     def _call(self, chunk: Chunk, timeout_factor: int = 1, *, store_answers: bool = True) -> CallResult:
         if self._replica is None:
             raise _Deferred
-        timeout = timeout_factor * self._task.planner.settings.request_timeout
+        timeout = timeout_factor * self._context.planner.settings.request_timeout
         self._in_flight.send(chunk, self._replica, timeout, store_answers=store_answers)
         result = self._in_flight.wait_next()
         assert result is not None

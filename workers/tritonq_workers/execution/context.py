@@ -1,5 +1,6 @@
 """What the pipeline and the search for bad rows both work with, and how they carry out a retry decision."""
 
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -25,7 +26,7 @@ def seconds_waited(claim: Claim, reason: str) -> float:
 
 def wait_for(claim: Claim, reason: str, spans: list[JobSpan], detail: str) -> Retry:
     """Returns the retry for rows that have to wait through no fault of their own."""
-    delay_ms = round(1000 * wait_delay(seconds_waited(claim, reason)))
+    delay_ms = round(1000 * wait_delay(seconds_waited(claim, reason), random.random()))
     return Retry(spans, detail, claim.attempts, claim.exclusive, delay_ms, waiting_for=reason)
 
 
@@ -57,19 +58,20 @@ class TaskContext:
     def decide(
         self, call: Call, failure: Failure, attempts: int, *, model_was_alive: bool = True
     ) -> Decision:
+        wanted = call.chunk.still_wanted() or call.chunk
         failed = FailedCall(
             cause=failure.cause,
-            attempts=attempts,
+            attempts=self.claim.attempts if failure.cause.is_transient else attempts,
             waited=seconds_waited(self.claim, CAPACITY),
             exclusive=self.claim.exclusive,
-            divisible=call.chunk.divisible,
+            divisible=wanted.divisible,
             several_jobs=len(call.chunk.by_job()) > 1,
             dynamic_batching=self.planner.spec.merges_requests,
             skip_bad_rows=self.planner.options.skip_bad_rows,
             has_bad_rows=call.chunk.job.rows_failed > 0,
             model_was_alive=model_was_alive,
         )
-        return decide(failed, self.planner.settings)
+        return decide(failed, self.planner.settings, random.random())
 
     def carry_out(self, decision: Decision, call: Call, failure: Failure) -> None:
         """Settles a failed call's rows, or leaves them to a later task."""
@@ -108,10 +110,12 @@ class TaskContext:
     def _add_retry(self, retry: Retry, *, merge: bool = True) -> None:
         """Rows that are retried in the same way share one new task."""
 
-        def way(each: Retry) -> object:
+        def merge_key(each: Retry) -> object:
             return each.attempts, each.exclusive, each.waiting_for, each.may_crash
 
-        if merge and (same := next((each for each in self.outcome.retries if way(each) == way(retry)), None)):
+        if merge and (
+            same := next((each for each in self.outcome.retries if merge_key(each) == merge_key(retry)), None)
+        ):
             same.spans += retry.spans
         else:
             self.outcome.retries.append(retry)

@@ -1,6 +1,6 @@
-"""The ordinary way to run a task: one pass over its chunks, with several in flight.
+"""The ordinary way to run a context: one pass over its chunks, with several in flight.
 
-A chunk that fails is retried in a later task, so that the worker never sleeps through a backoff.
+A chunk that fails is retried in a later context, so that the worker never sleeps through a backoff.
 """
 
 from tritonq_workers.execution.context import TaskContext
@@ -13,27 +13,32 @@ _MOST_CONSECUTIVE_FAILURES = 8
 
 
 class Pipeline:
-    def __init__(self, task: TaskContext) -> None:
-        self._task, self._claim, self._in_flight, self._clock = task, task.claim, task.in_flight, task.clock
-        self._started_at = task.clock()
+    def __init__(self, context: TaskContext) -> None:
+        self._context, self._claim, self._in_flight, self._clock = (
+            context,
+            context.claim,
+            context.in_flight,
+            context.clock,
+        )
+        self._started_at = context.clock()
         self._rows_answered = self._consecutive_failures = 0
-        self._ran_out_of_permits = self._turned_away = self._stopped = False
+        self._ran_out_of_permits = self._triton_busy = self._stopped = False
 
     def run(self) -> None:
-        task, in_flight = self._task, self._in_flight
+        context, in_flight = self._context, self._in_flight
         if not self._send_all() and len(in_flight) and not self._stopped:
             self._split_task()
         while len(in_flight):
             # A task that ends soon keeps its permits for its job's next task, ahead of lower priorities.
             if self._clock() - self._started_at > _SEND_FOR_SECONDS:
-                task.state.permits = len(in_flight)
+                context.state.permits = len(in_flight)
             self._handle(in_flight.wait_next())
-        task.outcome.slice_rows = self._slice_rows()
-        if in_flight.counts["chunks"] or self._turned_away:
+        context.outcome.slice_rows = self._slice_rows()
+        if in_flight.counts["chunks"] or self._triton_busy:
             latency = in_flight.seconds_in_triton / max(1, in_flight.counts["chunks"])
             wants_more = self._ran_out_of_permits or (self._claim.is_slice and not self._consecutive_failures)
-            task.outcome.limit = next_limit(
-                self._claim.limit, latency, wants_more=wants_more, turned_away=self._turned_away
+            context.outcome.limit = next_limit(
+                self._claim.limit, latency, wants_more=wants_more, triton_busy=self._triton_busy
             )
 
     def _send_all(self) -> bool:
@@ -41,10 +46,10 @@ class Pipeline:
         claim, in_flight = self._claim, self._in_flight
         # A large job's first task sends one round and splits at once, so that other workers can start too.
         is_first_slice = (
-            claim.is_slice and self._task.jobs[0].record.slice_rows is None and not claim.attempts
+            claim.is_slice and self._context.jobs[0].record.slice_rows is None and not claim.attempts
         )
         until = self._started_at + (0 if is_first_slice else _SEND_FOR_SECONDS)
-        for sent, planned in enumerate(self._task.chunks()):
+        for sent, planned in enumerate(self._context.chunks()):
             while len(in_flight) >= claim.permits and self._clock() < until:
                 self._ran_out_of_permits = True
                 self._handle(in_flight.wait_next(until))
@@ -54,19 +59,21 @@ class Pipeline:
                 if not (replica := in_flight.pick_replica()):
                     self._stopped = True
                     return False
-                in_flight.send(chunk, replica, self._task.planner.settings.request_timeout)
+                in_flight.send(chunk, replica, self._context.planner.settings.request_timeout)
         return True
 
     def _split_task(self) -> None:
         """Gives the rows that have not been sent to other workers, while this task waits for its calls."""
-        self._task.buffer.commit()
+        self._context.buffer.commit()
         keep = [span for call in self._in_flight.calls for span in call.chunk.spans]
-        keep += [span for retry in self._task.outcome.retries for span in retry.spans]
-        self._task.state.lease.split_task(keep, slice_rows=self._slice_rows(), permits=len(self._in_flight))
+        keep += [span for retry in self._context.outcome.retries for span in retry.spans]
+        self._context.state.lease.split_task(
+            keep, slice_rows=self._slice_rows(), permits=len(self._in_flight)
+        )
 
     def _slice_rows(self) -> int | None:
-        job, *others = self._task.state.jobs
-        if others or (chunk_rows := self._task.planner.typical_chunk_rows(job)) is None:
+        job, *others = self._context.state.jobs
+        if others or (chunk_rows := self._context.planner.typical_chunk_rows(job)) is None:
             return None
         speed = self._rows_answered / (self._clock() - self._started_at)
         return slice_rows(speed, job.row_bytes, chunk_rows, self._claim.permits)
@@ -79,8 +86,8 @@ class Pipeline:
         self._consecutive_failures = self._consecutive_failures + 1 if failure else 0
         if failure and call.chunk.still_wanted():
             self._in_flight.counts["retries"] += 1
-            decision = self._task.decide(call, failure, self._claim.attempts)
-            self._task.carry_out(decision, call, failure)
-            self._turned_away |= decision.action is Action.WAIT
+            decision = self._context.decide(call, failure, self._claim.attempts)
+            self._context.carry_out(decision, call, failure)
+            self._triton_busy |= decision.action is Action.WAIT
         failing = self._consecutive_failures >= _MOST_CONSECUTIVE_FAILURES
-        self._stopped |= failing or self._turned_away or self._task.outcome.pause is not None
+        self._stopped |= failing or self._triton_busy or self._context.outcome.pause is not None

@@ -21,7 +21,7 @@ class FailedCall(NamedTuple):
     exclusive: bool = False
     """The call was part of a search for bad rows, so the model ran nothing else."""
     divisible: bool = False
-    """The chunk has several rows that could be sent apart."""
+    """The chunk has several rows that are still wanted, and could be sent apart."""
     several_jobs: bool = False
     dynamic_batching: bool = False
     """Triton may have batched the call with another."""
@@ -55,7 +55,7 @@ class Decision(NamedTuple):
     """Each job of the chunk gets a task of its own, so that none waits for another's trouble."""
 
 
-def decide(call: FailedCall, settings: ModelSettings, jitter: float | None = None) -> Decision:
+def decide(call: FailedCall, settings: ModelSettings, jitter: float) -> Decision:
     cause = call.cause
     if cause is Cause.OUTAGE:
         return Decision(Action.REQUEUE, call.attempts)
@@ -63,7 +63,7 @@ def decide(call: FailedCall, settings: ModelSettings, jitter: float | None = Non
         split = cause is Cause.DECLINED and call.waited > _SPLIT_JOBS_AFTER
         return Decision(Action.WAIT, call.attempts, wait_delay(call.waited, jitter), split)
 
-    if call.exclusive and call.divisible:
+    if call.exclusive and (call.divisible or call.several_jobs):
         return Decision(Action.SEARCH if cause.is_crash else Action.HALVE)
     if cause is Cause.MALFORMED and not call.several_jobs:
         return Decision(Action.FAIL_JOB)
@@ -81,7 +81,7 @@ def decide(call: FailedCall, settings: ModelSettings, jitter: float | None = Non
         # One crash may be chance. After a second, every further retry would cost a restart.
         return Decision(Action.SEARCH) if call.attempts else Decision(Action.RETRY, 1)
     if cause is Cause.INVALID:
-        row_is_known = not (call.divisible or call.dynamic_batching)
+        row_is_known = not (call.divisible or call.several_jobs or call.dynamic_batching)
         return Decision(Action.BLAME_ROW if row_is_known and not call.skip_bad_rows else Action.SEARCH)
     # A job that is known to have bad rows gets one retry for each chunk, or it would crawl.
     retries = min(1, settings.retries) if call.has_bad_rows else settings.retries
@@ -92,6 +92,6 @@ def decide(call: FailedCall, settings: ModelSettings, jitter: float | None = Non
     return Decision(Action.RETRY, attempts, delay, split_jobs=attempts > 1)
 
 
-def wait_delay(waited: float, jitter: float | None = None) -> float:
+def wait_delay(waited: float, jitter: float) -> float:
     """Returns the next delay for rows that are not at fault. It grows with the seconds they have waited."""
     return backoff(1, _SHORTEST_WAIT + waited, _LONGEST_WAIT, jitter)

@@ -47,18 +47,13 @@ def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
         if refused.newer_format:
             _log.warning("%s", refused, extra={"task": message_id})
         return {"skipped": str(refused)}
-    except (LeaseLost, StoreUnavailable) as error:
-        _log.warning(
-            "left the task to the sweeper: %s", str(error) or "its lease is lost", extra={"task": message_id}
-        )
-        return {"skipped": "the lease is lost"}
-    except JobsFailed:
+    except (JobsFailed, StoreUnavailable):
         raise
     except ScriptError as error:
-        lease.give_up(str(error), "internal_error")
+        lease.give_up(message_id, str(error), "internal_error")
         raise
     except Exception as error:
-        lease.give_up(f"the worker raised {type(error).__name__}", "worker_lost")
+        lease.give_up(message_id, f"the worker raised {type(error).__name__}", "worker_lost")
         raise
 
 
@@ -84,6 +79,9 @@ class _Task:
         self._runtime.leases.add(self._state)
         try:
             summary = {"jobs": len(self._jobs)} | self._find_model_and_run()
+        except (LeaseLost, StoreUnavailable) as error:
+            _log.warning("left the task to the sweeper: %s", str(error) or "its lease is lost")
+            return {"skipped": "the lease is lost"}
         finally:
             self._runtime.leases.discard(self._state)
         rows, seconds = self._buffer.rows, self._runtime.clock() - self._state.claimed_at
@@ -108,9 +106,9 @@ class _Task:
             self._lease.finish(TaskOutcome(reached_triton=True))
             return {}
         with task_span(spec, self._jobs) as trace_headers:
-            task = self._prepare(spec, trace_headers)
-            self._send_chunks(task)
-        waiting = task.outcome.pause or next((retry.detail for retry in task.outcome.retries), None)
+            context = self._prepare(spec, trace_headers)
+            self._send_chunks(context)
+        waiting = context.outcome.pause or next((retry.detail for retry in context.outcome.retries), None)
         return drop_none(version=spec.version, waiting=waiting)
 
     def _find_model(self, version: str | None) -> ModelSpec:
@@ -158,22 +156,24 @@ class _Task:
             self._claim, self._jobs, self._state, planner, in_flight, self._buffer, runtime.clock
         )
 
-    def _send_chunks(self, task: TaskContext) -> None:
+    def _send_chunks(self, context: TaskContext) -> None:
         try:
-            (BadRowSearch if self._claim.exclusive else Pipeline)(task).run()
+            (BadRowSearch if self._claim.exclusive else Pipeline)(context).run()
         except ShuttingDown:
             pass
         except SystemExit:  # A prefork child got SIGTERM itself, as when a whole process group is stopped.
-            self._finish(task)
+            self._finish(context)
             raise
         finally:
-            task.in_flight.abort()
-        self._finish(task)
+            context.in_flight.abort()
+        self._finish(context)
 
-    def _finish(self, task: TaskContext) -> None:
-        task.in_flight.abort()
+    def _finish(self, context: TaskContext) -> None:
+        context.in_flight.abort()
         self._buffer.commit()
-        counts = task.in_flight.counts
-        counts["chunk_room"] = max(counts["chunk_rows"], counts["chunks"] * task.planner.spec.max_batch_size)
-        task.outcome.counts = dict(+counts)
-        self._lease.finish(task.outcome)
+        counts = context.in_flight.counts
+        counts["chunk_room"] = max(
+            counts["chunk_rows"], counts["chunks"] * context.planner.spec.max_batch_size
+        )
+        context.outcome.counts = dict(+counts)
+        self._lease.finish(context.outcome)

@@ -27,9 +27,9 @@ def permit_range(spec: ModelSpec, replicas: int, settings: ModelSettings) -> tup
     return fixed, fixed
 
 
-def next_limit(limit: int, latency: float, *, wants_more: bool, turned_away: bool) -> int | None:
+def next_limit(limit: int, latency: float, *, wants_more: bool, triton_busy: bool) -> int | None:
     """Returns the number of permits that brings a chunk's latency near the target, or None for no change."""
-    if turned_away:
+    if triton_busy:
         return limit // 2
     if latency > 1.5 * _LATENCY_TARGET:
         return math.ceil(limit * _LATENCY_TARGET / latency)

@@ -63,13 +63,8 @@ class _Outputs:
 
     def entries(self) -> Iterator[tuple[str, _Entry]]:
         for name, column in self.columns.items():
-            count = (
-                len(self._response_rows[name])
-                if self.decoupled
-                else 1
-                if name in self._whole
-                else len(self._valid)
-            )
+            count = len(self._response_rows[name] if self.decoupled else self._valid)
+            count = 1 if name in self._whole else count
             shape = column.row_shape if name in self._whole else column.shape(count)
             dtype = (
                 np.dtype("{}{}".format(*self._text_types[name])) if name in self._text_types else column.dtype

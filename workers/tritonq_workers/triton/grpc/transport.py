@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import queue
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
 import grpc
@@ -61,8 +60,12 @@ class _Pending(Generic[T]):
         self._rpc, self._decode = rpc, decode
 
     def result(self) -> T:
-        with _translating_errors():
+        try:
             return self._decode(self._rpc.result())
+        except grpc.FutureCancelledError:
+            raise TritonError(Failure(Cause.BUSY, "the call was canceled")) from None
+        except grpc.RpcError as error:
+            raise _translated(error) from None
 
     def done(self) -> bool:
         return bool(self._rpc.done())
@@ -83,9 +86,11 @@ class _Stream:
         self._requests.put(wire.encode_request(request))
 
     def receive(self) -> InferResponse:
-        with _translating_errors():
+        try:
             for data in self._rpc:
                 return wire.decode_stream_response(data)
+        except grpc.RpcError as error:
+            raise _translated(error) from None
         raise TritonError(Failure(Cause.FAULT, "the stream ended before its last response"))
 
     def cancel(self) -> None:
@@ -95,21 +100,17 @@ class _Stream:
         """Reads to the end, because Triton treats a stream that is dropped as canceled."""
         self._requests.put(None)
         cancel_at = time.monotonic() + CANCEL_GRACE_SECONDS
-        with contextlib.suppress(TritonError), _translating_errors():
+        try:
             for _ in self._rpc:
                 if time.monotonic() > cancel_at:
                     self.cancel()
+        except grpc.RpcError as error:
+            error.__traceback__ = None  # As in `_translated`.
 
 
-@contextlib.contextmanager
-def _translating_errors() -> Iterator[None]:
-    try:
-        yield
-    except grpc.FutureCancelledError:
-        raise TritonError(Failure(Cause.BUSY, "the call was canceled")) from None
-    except grpc.RpcError as error:
-        error.__traceback__ = None  # The error is the call itself, so its frames would keep tensors alive.
-        raise TritonError(classify(error.code().name, error.details() or "")) from None
+def _translated(error: Any) -> TritonError:
+    error.__traceback__ = None  # The error is the call itself, so its frames would keep tensors alive.
+    return TritonError(classify(error.code().name, error.details() or ""))
 
 
 def _open_channel(address: str, authority: str, settings: ModelSettings) -> Any:

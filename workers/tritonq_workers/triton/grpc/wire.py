@@ -1,42 +1,86 @@
 """Inference requests and responses as protobuf messages."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from tritonclient.grpc import service_pb2
 
-from tritonq.core.tensors import DATATYPES, DTYPES, PLAIN_TYPES, Array, from_raw, to_raw
+from tritonq.core.tensors import DATATYPES, DTYPES, Array, from_raw, to_raw
 from tritonq_workers.triton.failures import Cause, Failure, TritonError, classify
 from tritonq_workers.triton.transport import InferRequest, InferResponse
 
-_RAW_INPUT_CONTENTS = b"\x3a"  # The protobuf tag of that field.
+_RAW_INPUT_CONTENTS, _RAW_OUTPUT_CONTENTS = b"\x3a", b"\x32"  # The protobuf tags of those fields.
+_MOST_LAYOUTS = 256
+_layouts_by_size: dict[int, list[tuple[bytes, int, str, np.dtype[Any], tuple[int, ...]]]] = {}
+"""For each output: the bytes before its numbers, their offset, and its name, type and shape."""
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
 
 
 def encode_request(request: InferRequest) -> bytes:
-    """Appends the tensors' bytes by hand, which copies them once. Protobuf would copy them three times."""
-    message = service_pb2.ModelInferRequest(model_name=request.model, model_version=request.version)
-    for name in request.outputs:
-        message.outputs.add(name=name)
-    for name, value in request.parameters.items():
-        field = "uint64_param" if type(value) is int and value >= 2**63 else _PARAMETER_FIELDS[type(value)]
-        setattr(message.parameters[name], field, value)
-    contents: list[Any] = []
+    """Protobuf merges messages that are written end to end, so the tensors are appended with a single copy."""
+    parameters: list[Any] = [(name, type(value), value) for name, value in request.parameters.items()]
+    parts: list[Any] = [_request_head(request.model, request.version, tuple(request.outputs), *parameters)]
     for name, first in request.inputs[0].items():
         arrays = [part[name] for part in request.inputs]
         shape = (sum(map(len, arrays)), *first.shape[1:]) if len(arrays) > 1 else first.shape
-        message.inputs.add(name=name, datatype=DATATYPES[first.dtype], shape=shape)
-        if first.dtype.str in PLAIN_TYPES:
-            contents += [_field_header(first.itemsize * math.prod(shape)), *map(np.ascontiguousarray, arrays)]
+        if first.dtype.kind in "biuf":
+            size, buffers = first.itemsize * math.prod(shape), map(np.ascontiguousarray, arrays)
+            parts += [_input_head(name, first.dtype, shape, size), *buffers]
         else:
             raw = b"".join(map(to_raw, arrays))
-            contents += [_field_header(len(raw)), raw]
-    return b"".join([message.SerializeToString(), *contents])
+            parts += [_input_head(name, first.dtype, shape, len(raw)), raw]
+    return b"".join(parts)
+
+
+@lru_cache(maxsize=256)
+def _request_head(
+    model: str, version: str, outputs: tuple[str, ...], *parameters: tuple[str, type, Any]
+) -> bytes:
+    message = service_pb2.ModelInferRequest(
+        model_name=model, model_version=version, outputs=[{"name": n} for n in outputs]
+    )
+    for name, kind, value in parameters:
+        field = "uint64_param" if kind is int and value >= 2**63 else _PARAMETER_FIELDS[kind]
+        setattr(message.parameters[name], field, value)
+    return bytes(message.SerializeToString())
+
+
+@lru_cache(maxsize=1024)
+def _input_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], size: int) -> bytes:
+    """Returns an input's description, and the tag and the length that come before its bytes."""
+    message = service_pb2.ModelInferRequest(
+        inputs=[{"name": name, "datatype": DATATYPES[dtype], "shape": shape}]
+    )
+    return b"".join([message.SerializeToString(), _RAW_INPUT_CONTENTS, _varint(size)])
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 def decode_response(data: bytes) -> InferResponse:
-    return _response(service_pb2.ModelInferResponse.FromString(data))
+    """Most responses differ from an earlier one only in their numbers, which are then read with no copy."""
+    known = _layouts_by_size.get(len(data))
+    if known and all(data.startswith(frame, at - len(frame)) for frame, at, *_ in known):
+        return InferResponse(
+            {name: np.ndarray(shape, dtype, data, at) for _, at, name, dtype, shape in known}, {}
+        )
+    message = service_pb2.ModelInferResponse.FromString(data)
+    response = _response(message)
+    arrays = response.outputs.values()
+    if not (response.parameters or any(each.dtype.hasobject for each in arrays)):
+        message.ClearField("raw_output_contents")
+        frame, at, layout = message.SerializeToString(), 0, []
+        for name, array in response.outputs.items():
+            frame += _RAW_OUTPUT_CONTENTS + _varint(array.nbytes)
+            layout.append((frame, at + len(frame), name, array.dtype, array.shape))
+            frame, at = b"", at + len(frame) + array.nbytes
+        if len(_layouts_by_size) >= _MOST_LAYOUTS:
+            _layouts_by_size.clear()
+        _layouts_by_size[at] = layout
+    return response
 
 
 def decode_stream_response(data: bytes) -> InferResponse:
@@ -44,15 +88,6 @@ def decode_stream_response(data: bytes) -> InferResponse:
     if message.error_message:
         raise TritonError(classify(None, message.error_message))
     return _response(message.infer_response)
-
-
-def _field_header(size: int) -> bytes:
-    """Returns the tag and the varint length that come before one input's bytes."""
-    header = bytearray(_RAW_INPUT_CONTENTS)
-    while size > 0x7F:
-        header.append(size & 0x7F | 0x80)
-        size >>= 7
-    return bytes([*header, size])
 
 
 def _response(message: Any) -> InferResponse:

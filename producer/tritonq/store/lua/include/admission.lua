@@ -32,7 +32,7 @@ local function measure_usage(bytes)
   if cached and cached.taken + bytes + AMPLE_BYTES < LIMIT_FACTOR.low * store_limit(cached.ceiling) then
     return cached.taken, store_limit(cached.ceiling)
   end
-  local used, ceiling = memory()
+  local used, ceiling = memory.usage()
   local taken = (used or 0) + reserved_bytes()
   redis.call('SET', key('memory'), cjson.encode({taken = taken, ceiling = ceiling or 0}), 'PX', CACHE_MS)
   return taken, store_limit(ceiling or 0)

@@ -53,12 +53,6 @@ function leases.close(task)
   permits.wake(task.model)
 end
 
--- Returns the task named by the arguments `task` and `token`, if that token still holds its lease.
-function leases.callers_task()
-  local task = tasks.find(script.args.task)
-  return task and task.token == script.args.token and task
-end
-
 local function quarantine_each_job(task, pending)
   local by_job = {}
   for _, span in ipairs(pending) do

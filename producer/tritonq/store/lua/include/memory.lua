@@ -1,5 +1,7 @@
+local memory = {}
+
 -- Returns the bytes that Redis uses and the most that it may use, or nothing if an ACL hides them.
-return function()
+function memory.usage()
   local info = redis.pcall('INFO', 'memory')
   if type(info) ~= 'string' then return end
   local function field(name)
@@ -10,3 +12,5 @@ return function()
   return field('used_memory') - field('mem_not_counted_for_evict'),
     maxmemory > 0 and maxmemory or field('total_system_memory') / 2
 end
+
+return memory

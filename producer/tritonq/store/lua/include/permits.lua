@@ -86,8 +86,8 @@ function permits.wake(model)
     local id, rank = permits.first_parked(class, model)
     any_parked = any_parked or id
     -- An exclusive task that cannot start yet holds back the tasks behind it.
-    local counts = free[class] > 0 or class == EXCLUSIVE
-    if counts and rank < best.rank then best = {id = id, class = class, rank = rank} end
+    local eligible = free[class] > 0 or class == EXCLUSIVE
+    if eligible and rank < best.rank then best = {id = id, class = class, rank = rank} end
   end
   if not any_parked then return redis.call('SREM', permits.MODELS_WITH_PARKED, model) end
   if not best.id or free[best.class] <= 0 then return end

@@ -9,8 +9,8 @@ local states = require 'states'
 local FULL_AT, MESSAGES_KEPT = 0.9, 5
 local progress = {}
 
--- Records that this task works on the job. To save writes, a shared task does not do this at its claim.
-function progress.note_task(task, job)
+-- Records the task's Celery id in the job, and the job's start time if this is its first task.
+function progress.note_start(task, job)
   job.messages = job.messages or {}
   for _, message in ipairs(job.messages) do
     if message == task.claimed_by then return end
@@ -25,7 +25,7 @@ function progress.note_task(task, job)
 end
 
 function progress.set_running(task, job)
-  progress.note_task(task, job)
+  progress.note_start(task, job)
   if job.state == 'queued' then states.enter(job, 'running') end
 end
 
@@ -50,7 +50,7 @@ local nearly_full
 -- If Redis is nearly full, fails the job, frees what it can and returns true.
 function progress.fail_if_full(job)
   if nearly_full == nil then
-    local used, ceiling = memory()
+    local used, ceiling = memory.usage()
     nearly_full = used ~= nil and ceiling > 0 and used > FULL_AT * ceiling
   end
   if not nearly_full then return false end
@@ -77,7 +77,7 @@ function progress.mark_done(task, job, rows)
   if rows.failed > 0 then metrics.count(job.model, 'rows_failed', rows.failed * #job.ids) end
   task.lost_leases, task.pending_rows = 0, task.pending_rows and task.pending_rows - size * #job.ids
   if job.rows_done == job.rows then
-    progress.note_task(task, job)
+    progress.note_start(task, job)
     job.known_good_row = nil
     return states.finish(job, 'succeeded')
   end

@@ -5,7 +5,7 @@
 -- all their `ids`. A change to a group takes one Redis command for each index, just as for a single job.
 local script = require 'script'
 
-local STORED_NAMES = {tenant = 'owner', slice_rows = 'pace', known_good_row = 'witness'}
+local STORED_NAMES = {tenant = 'owner', next_slice_at = 'cursor', slice_rows = 'pace', known_good_row = 'witness'}
 local records, loaded, stored_texts, changed, events = {}, {}, {}, {}, {}
 
 -- `ids`, their `first_lines` and `id` (the first of them) read like fields, but stay out of the JSON.

@@ -1,4 +1,4 @@
--- A large job runs as a few tasks at a time. Each takes the next slice of rows from the job's cursor.
+-- A large job runs as a few tasks at a time. Each takes a slice of rows, from position `next_slice_at` on.
 local permits = require 'permits'
 local records = require 'records'
 local script = require 'script'
@@ -9,10 +9,10 @@ local slices = {}
 
 -- Makes slices until the job has as many tasks as should run at once. No slice cuts through a sequence.
 local function enqueue_slices(job)
-  if job.cursor == job.rows then return end
+  if job.next_slice_at == job.rows then return end
   local cuts = job.sequences and cjson.decode(redis.call('HGET', script.key('input', job.id), 'cuts') or '[]') or {}
   while job.tasks < permits.max_parallel_tasks(job.model) do
-    local gap = spans.gaps(job.done, job.cursor, job.rows)[1]
+    local gap = spans.gaps(job.done, job.next_slice_at, job.rows)[1]
     if not gap then return end
     local stop = gap[1] + job.slice_rows
     for _, cut in ipairs(cuts) do
@@ -21,8 +21,8 @@ local function enqueue_slices(job)
         break
       end
     end
-    job.cursor = math.min(stop, gap[2])
-    permits.send_or_park(tasks.new(job, {{job.id, job.run, gap[1], job.cursor}}, job))
+    job.next_slice_at = math.min(stop, gap[2])
+    permits.send_or_park(tasks.new(job, {{job.id, job.run, gap[1], job.next_slice_at}}, job))
   end
 end
 
@@ -40,9 +40,10 @@ function slices.requeue_rest(task, rest, slice_rows)
   local last = rest[#rest]
   if not last then return end
   local parent, job = tasks.parent(task), records.find(last[1])
-  -- If the rest ends at a single job's cursor, the cursor moves back, and those rows become slices.
-  if slice_rows and rest[1][1] == job.id and last[4] == job.cursor and not task.exclusive and task.attempts == 0 then
-    parent, job.cursor, job.slice_rows = job, last[3], slice_rows
+  -- If the rest is one job's and ends at `next_slice_at`, that moves back, and those rows become slices.
+  local ordinary = not task.exclusive and task.attempts == 0
+  if ordinary and slice_rows and rest[1][1] == job.id and last[4] == job.next_slice_at then
+    parent, job.next_slice_at, job.slice_rows = job, last[3], slice_rows
     records.save(job)
     table.remove(rest)
   end

@@ -36,7 +36,7 @@ end
 
 function states.start_run(job)
   job.run, job.queued_at, job.deadline_at = job.run + 1, now, now + job.deadline_ms
-  job.cursor, job.tasks, job.held_ms, job.triton_ms = job.rows, 0, 0, 0
+  job.next_slice_at, job.tasks, job.held_ms, job.triton_ms = job.rows, 0, 0, 0
   states.enter(job, 'queued')
   add_to_index(key('queued', job.model), now, job)
   add_to_index(key('deadlines'), job.deadline_at, job)
@@ -60,7 +60,7 @@ end
 -- Puts the job in a final state. `row` is kept outside `error`, where released clients accept no more fields.
 function states.finish(job, state, code, message, row)
   job.finished_at, job.expires_at, job.detail = now, now + job.ttl_ms, nil
-  job.error, job.error_row = code and {code = code, message = message}, row
+  job.error, job.error_row = code and {code = code, message = message}, row and {job.run, row}
   states.enter(job, state)
   redis.call('ZREM', key('deadlines'), unpack(job.ids))
   if state == 'succeeded' then redis.call('UNLINK', unpack(script.keys('input', job.ids))) end

@@ -1,6 +1,6 @@
 -- Task records. A task has a list of job spans, each {job id, run, start, stop}.
 --
--- Every position of a live job is committed, or in exactly one task, or at or past the job's cursor.
+-- Every position of a live job is committed, or in exactly one task, or at or past the job's `next_slice_at`.
 local records = require 'records'
 local script = require 'script'
 local spans = require 'spans'
@@ -25,6 +25,12 @@ function tasks.find(id)
   local task = script.get_json(script.key('task', id))
   if task and task.format > script.FORMAT then return nil, true end
   return task and script.swap_names(task, STORED_NAMES)
+end
+
+-- Returns the task named by the arguments `task` and `token`, if that token still holds its lease.
+function tasks.leased()
+  local task = tasks.find(script.args.task)
+  return task and task.token == script.args.token and task
 end
 
 function tasks.save(task)

@@ -15,8 +15,7 @@ if refusal and refusal.outcome == 'backlog_full' then return cjson.encode(refusa
 
 for _, key in ipairs(states.data_keys(job)) do redis.call('PERSIST', key) end
 redis.call('ZREM', script.key('expiry'), job.id)
-job.started_at, job.finished_at, job.expires_at, job.slice_rows = nil, nil, nil, nil
-job.error, job.error_row, job.deliveries = nil, nil, nil
+job.started_at, job.finished_at, job.expires_at, job.slice_rows, job.error, job.deliveries = nil, nil, nil, nil, nil, nil
 if job.rows_done == 0 and not job.responses then job.pin = nil end
 states.start_run(job)
 permits.send_or_park(tasks.new(job, {{job.id, job.run, 0, job.rows}}, job))

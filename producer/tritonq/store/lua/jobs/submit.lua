@@ -1,5 +1,5 @@
 -- Stores new jobs that have the same options, as queued. Each joins an unclaimed task, or gets a new one.
--- Arguments: shared (the fields that all the records have), jobs (`NewJob`s), limits, replicated.
+-- Arguments: common (the fields that all the records have), jobs (`NewJob`s), limits, replicated.
 -- Returns JSON: ids (of the jobs before the first that is refused), and refused (that job's {outcome, ...}).
 local admission = require 'admission'
 local catalog = require 'catalog'
@@ -11,18 +11,18 @@ local tasks = require 'tasks'
 
 local MOST_ROWS_TO_SHARE = 256
 local SHARED_TASK = {jobs = 512, rows = 1024, bytes = 8 * 1024 * 1024}
-local args, key, shared = script.args, script.key, script.args.shared
+local args, key, common = script.args, script.key, script.args.common
 
 local function can_share_task(new) return new.rows <= MOST_ROWS_TO_SHARE and new.blocks == 1 and not new.sequences end
 
 local small_inputs = {ids = {}, blobs = {}}
 -- Keeps the job's input, or returns why the job is refused.
 local function accept_input(new)
-  local entry = new.lengths and catalog.entry(shared.model)
+  local entry = new.lengths and catalog.entry(common.model)
   if entry and entry.max_batch_size and entry.max_batch_size > 0 then
     return {outcome = 'uneven'}
   elseif new.blob then
-    local refusal = admission.refusal(shared.priority, new.bytes)
+    local refusal = admission.refusal(common.priority, new.bytes)
     if refusal then return refusal end
     table.insert(small_inputs.ids, new.id)
     table.insert(small_inputs.blobs, script.blob(new.blob))
@@ -39,7 +39,7 @@ local function new_group(new)
     rows = new.rows, blocks = new.blocks, lengths = new.lengths, sequences = new.sequences,
     idempotency = new.idempotency, fingerprint = new.fingerprint,
   }
-  for name, value in pairs(shared) do job[name] = value end
+  for name, value in pairs(common) do job[name] = value end
   if job.idempotency then redis.call('SET', key('idempotency', job.idempotency), new.id) end
   return records.new_group(job, new.id)
 end
@@ -55,7 +55,7 @@ end
 
 -- Adds jobs to the open task for their options, and opens another whenever it is full.
 local function join_shared_tasks(jobs)
-  local open_key = key('open', redis.sha1hex(script.FORMAT .. shared.priority .. shared.request .. shared.model))
+  local open_key = key('open', redis.sha1hex(script.FORMAT .. common.priority .. common.request .. common.model))
   local open, joined = script.get_json(open_key) or {}, {}
   local gap = script.now - (open.joined_at or 0)
   if open.task and redis.call('EXISTS', key('task', open.task)) == 0 then open = {} end
@@ -63,7 +63,7 @@ local function join_shared_tasks(jobs)
     if not (open.task and open.jobs < SHARED_TASK.jobs and open.rows + new.rows <= SHARED_TASK.rows
         and open.bytes + new.bytes <= SHARED_TASK.bytes) then
       tasks.add_spans(open.task, joined)
-      local task = tasks.new(shared, {})
+      local task = tasks.new(common, {})
       task.open = open_key
       permits.send_or_park(task)
       open, joined = {task = task.id, jobs = 0, rows = 0, bytes = 0}, {}

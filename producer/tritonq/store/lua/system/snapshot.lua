@@ -46,7 +46,7 @@ for _, worker in ipairs(workers) do
   for queue in pairs(worker.queues) do consumers[queue] = (consumers[queue] or 0) + 1 end
 end
 
-local used, ceiling = memory()
+local used, ceiling = memory.usage()
 return cjson.encode({
   now = now, slot_ms = metrics.WINDOW, used = used, ceiling = ceiling,
   workers = #workers, consumers = consumers, models = models,

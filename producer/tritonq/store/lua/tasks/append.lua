@@ -3,7 +3,6 @@
 -- Returns the ids of the jobs that want no more results, or false if the lease is lost.
 --
 -- A log entry is 'attempt,number of the row's previous entry,piece'. A new attempt empties the old one's entries.
-local leases = require 'leases'
 local progress = require 'progress'
 local records = require 'records'
 local script = require 'script'
@@ -11,7 +10,7 @@ local spans = require 'spans'
 local states = require 'states'
 local tasks = require 'tasks'
 
-local task, ended = leases.callers_task(), {}
+local task, ended = tasks.leased(), {}
 if not task then return false end
 
 local function empty_entries(output, number)

@@ -4,7 +4,6 @@
 --   pieces: all other output, with job, blocks and blob. A piece without a blob is too large for Lua, and
 --     was written to its place earlier in this transaction.
 -- Returns the ids of the pieces' jobs that want no more results, or false if the lease is lost.
-local leases = require 'leases'
 local progress = require 'progress'
 local records = require 'records'
 local script = require 'script'
@@ -13,7 +12,7 @@ local states = require 'states'
 local tasks = require 'tasks'
 
 local INLINE_RESULT_BYTES = 6000
-local args, task, ended = script.args, leases.callers_task(), {}
+local args, task, ended = script.args, tasks.leased(), {}
 
 -- Returns the job if it can take these rows.
 local function accepting_job(id, rows)

@@ -13,7 +13,7 @@ local tasks = require 'tasks'
 local FIRST_PAUSE, LONGEST_PAUSE, PAUSE_KEPT, LIMIT_KEPT = 100, 2000, 30000, 600000
 local outcome, key, now = script.args.outcome, script.key, script.now
 
-local task = leases.callers_task()
+local task = tasks.leased()
 if not task then return end
 
 for field, amount in pairs(outcome.counts or {}) do metrics.count(task.model, field, amount) end

@@ -1,11 +1,10 @@
 -- Locks a sequence id until the task's lease ends, so that two sequences with that id never run at once.
 -- Arguments: task, token, sequence_id.
 -- Returns whether the task has the lock.
-local leases = require 'leases'
 local script = require 'script'
 local tasks = require 'tasks'
 
-local task = leases.callers_task()
+local task = tasks.leased()
 if not task then return false end
 local lock = script.key('turn', redis.sha1hex(script.args.sequence_id) .. ':' .. task.model)
 local holder = redis.call('GET', lock)

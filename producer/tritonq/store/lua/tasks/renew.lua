@@ -9,8 +9,9 @@ local progress = require 'progress'
 local records = require 'records'
 local script = require 'script'
 local states = require 'states'
+local tasks = require 'tasks'
 
-local args, task, ended = script.args, leases.callers_task(), {}
+local args, task, ended = script.args, tasks.leased(), {}
 if not task then return false end
 redis.call('ZADD', script.key('leases'), script.now + args.lease_ms, task.id)
 

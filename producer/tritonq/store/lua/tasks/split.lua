@@ -6,7 +6,7 @@ local script = require 'script'
 local slices = require 'slices'
 local tasks = require 'tasks'
 
-local args, task = script.args, leases.callers_task()
+local args, task = script.args, tasks.leased()
 if not task then return end
 local rest = tasks.pending(task, args.keep)
 redis.call('DEL', tasks.spans_key(task.id))

@@ -12,6 +12,7 @@ from tritonq.store.payloads import PayloadStore
 from tritonq.store.scripts import Script
 
 _READ, _LIST = Script("jobs/read"), Script("jobs/list")
+MISSING = "it is missing"
 _When = Literal["never", "at_end", "always"]
 
 
@@ -24,7 +25,7 @@ class ReadMode(NamedTuple):
     """Go on past rows that are not committed."""
 
 
-class Snapshots:
+class JobReads:
     """Reads the jobs of one tenant, or of all."""
 
     def __init__(self, redis: Connection, payloads: PayloadStore, tenant: str | None = None) -> None:
@@ -123,11 +124,11 @@ class Snapshots:
         elif data is None:
             data = self._payloads.read_piece(record.id, start, stop)
         if data is None:
-            raise Unreadable("it is missing")
+            raise Unreadable(MISSING)
         if not record.responses:
             return OutputItem(start, stop, Piece.decode(data))
         if not data:
-            return None  # It belonged to an attempt that was given up.
+            return None  # The row was retried, so this response was blanked.
         attempt, _, piece = data.split(b",", 2)
         return OutputItem(start, stop, Piece.decode(piece), int(attempt))
 
