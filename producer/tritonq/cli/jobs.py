@@ -122,11 +122,8 @@ def _fields(job: JobStatus) -> Iterator[tuple[str, str | None]]:
     yield "rows", f"{job.rows_done:,} of {job.rows_total:,} done{failed}"
     yield "waiting", job.detail
     yield "error", f"{job.error.code}: {job.error.message}" if job.error else None
-    for name, time in (
-        ("created", job.created_at),
-        ("started", job.started_at),
-        ("finished", job.finished_at),
-    ):
+    times = {"created": job.created_at, "started": job.started_at, "finished": job.finished_at}
+    for name, time in times.items():
         yield name, _local(time) if time else None
     for kind, each in job.deliveries.items():
         yield kind, f"{each.state} (attempts: {each.attempts}){f': {each.error}' if each.error else ''}"

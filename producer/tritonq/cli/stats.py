@@ -73,11 +73,7 @@ def _readings(client: Client) -> Iterator[Stats]:
 
 
 def _report(stats: Stats) -> RenderableType:
-    busy = {
-        name: model
-        for name, model in stats.models.items()
-        if model.backlog_jobs or any(vars(model.recent).values())
-    }
+    busy = {name: m for name, m in stats.models.items() if m.backlog_jobs or any(vars(m.recent).values())}
     parts: list[RenderableType] = [_text(f"The last minute, at {stats.at.astimezone():%H:%M:%S}"), ""]
     if busy:
         parts += [_table(_LOAD, busy), "", _table(_LATENCY, busy), ""]

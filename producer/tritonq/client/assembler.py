@@ -122,11 +122,7 @@ class ResultAssembler(RowAssembler[MemoryColumn]):
         return (
             {name: array.copy() for name, array in self.single_piece.items()}
             or {name: column.finish(self.valid) for name, column in self.columns.items()}
-            or {
-                name: filled(len(self.valid), form)
-                for name, form in self.empty_outputs.items()
-                if self._errors
-            }
+            or {name: filled(len(self.valid), a) for name, a in self.empty_outputs.items() if self._errors}
         )
 
     def result(self, model_version: str | None) -> Result:
@@ -158,18 +154,12 @@ class StreamAssembler:
             for held in self._held:
                 rows.add(held)
             self._held.clear()
-            yield Part(
-                start=rows.start,
-                stop=rows.stop,
-                outputs=rows.outputs(),
-                errors=rows.errors(),
-                cursor=str(rows.stop),
-            )
+            start, stop = rows.start, rows.stop
+            yield Part(start=start, stop=stop, outputs=rows.outputs(), errors=rows.errors(), cursor=str(stop))
 
 
 def _response_part(item: OutputItem, response: ResponseInfo) -> Part:
     outputs = {name: array.copy() for name, array in item.piece.tensors.items()}
     errors = dict(item.piece.errors)
-    return Part(
-        outputs=outputs, errors=errors, cursor=str(item.stop), attempt=item.attempt, **response._asdict()
-    )
+    fields = {"errors": errors, "cursor": str(item.stop), "attempt": item.attempt, **response._asdict()}
+    return Part(outputs=outputs, **fields)

@@ -30,6 +30,10 @@ class FollowedJob(Struct):
     def is_behind(self) -> bool:
         return not self.error and (not self.snapshot or self.snapshot.has_more)
 
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.error) or (not self.is_behind and self.latest().record.ended)
+
     def latest(self) -> Snapshot:
         if self.error or not self.snapshot:
             raise self.error or AssertionError("the job has not been read")
@@ -57,9 +61,7 @@ class Feed:
 
     def read(self) -> Waits[list[FollowedJob]]:
         """Returns the jobs that were read next, or an empty list at the end."""
-        self._jobs = [
-            job for job in self._jobs if job.is_behind or not (job.error or job.latest().record.ended)
-        ]
+        self._jobs = [job for job in self._jobs if not job.is_finished]
         self._to_read = [job for job in self._to_read if not job.error]
         if self.timed_out and not self._to_read:
             # A slow caller may have spent long on the last items, and the job may have ended meanwhile.

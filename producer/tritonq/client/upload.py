@@ -1,6 +1,6 @@
 """Cuts a job's columns into blocks."""
 
-import bisect
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -15,16 +15,14 @@ from tritonq.core.tensors import Array, Column, row_sizes
 LARGEST_ROW = 256 * MIB
 _RAGGED_FRAMING = 64
 _MOST_CUTS = 1024
+_Ids = Sequence[SequenceId]
 
 
 class Upload:
     """A job's input, checked against the limits and laid out in blocks that are encoded one at a time."""
 
     def __init__(
-        self,
-        columns: dict[str, Column],
-        settings: ClientSettings,
-        sequence_ids: Sequence[SequenceId] | None = None,
+        self, columns: dict[str, Column], settings: ClientSettings, sequence_ids: _Ids | None = None
     ) -> None:
         self._columns = columns
         self.rows = max(map(len, columns.values()))
@@ -66,12 +64,10 @@ class Upload:
         for start, stop in pairwise(self.starts):
             rows = None if self._order is None else self._order[start:stop]
             tensors = {name: _take(column, start, stop, rows) for name, column in self._columns.items()}
-            first, last = (
-                bisect.bisect_left(self._sequences, at, key=lambda s: s[1]) for at in (start, stop)
-            )
+            first, last = (bisect_left(self._sequences, at, key=lambda s: s[1]) for at in (start, stop))
             yield Block(tensors, rows, self._sequences[first:last]).buffers()
 
-    def _gather_sequences(self, sequence_ids: Sequence[SequenceId]) -> None:
+    def _gather_sequences(self, sequence_ids: _Ids) -> None:
         """Puts each sequence's steps next to each other, so that it is one span of positions."""
         if self.lengths or len(sequence_ids) != self.rows:
             rows = ", ".join(f"{len(column):,}" for column in self._columns.values())
@@ -79,9 +75,7 @@ class Upload:
                 f"sequence_ids needs one label a row, but has {len(sequence_ids):,} for {rows} rows"
             )
         numbers: dict[SequenceId, int] = {}
-        sequence_of = np.array(
-            [numbers.setdefault(sequence_id, len(numbers)) for sequence_id in sequence_ids]
-        )
+        sequence_of = np.array([numbers.setdefault(each, len(numbers)) for each in sequence_ids])
         if (np.diff(sequence_of) < 0).any():
             self._order = np.argsort(sequence_of, kind="stable")
         spans = pairwise(accumulate(np.bincount(sequence_of).tolist(), initial=0))

@@ -170,11 +170,9 @@ def sequence_ids(options: Mapping[str, Any]) -> list[SequenceId] | None:
 
 
 def _sendable(label: SequenceId) -> bool:
-    return (
-        0 < label < 2**64
-        if isinstance(label, int)
-        else label.isprintable() and 0 < len(label.encode()) <= 128
-    )
+    if isinstance(label, int):
+        return 0 < label < 2**64
+    return label.isprintable() and 0 < len(label.encode()) <= 128
 
 
 def _keeps_sequence_ids(given: Mapping[str, Any]) -> bool:

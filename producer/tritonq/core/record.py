@@ -139,7 +139,8 @@ class Snapshot(Struct, gc=False):
     def status(self) -> JobStatus:
         record = self.record
         elapsed = (record.finished_at or self.now_ms) - record.queued_at
-        held = max(record.held_ms, record.triton_ms)
+        held, triton = max(record.held_ms, record.triton_ms), record.triton_ms
+        waiting = max(0, elapsed - held)
         return JobStatus(
             id=record.id,
             model=record.model,
@@ -155,11 +156,7 @@ class Snapshot(Struct, gc=False):
             created_at=_time(record.created_at),
             started_at=_time(record.started_at) if record.started_at else None,
             finished_at=_time(record.finished_at) if record.finished_at else None,
-            timing=Timing(
-                waiting=max(0, elapsed - held) / 1000,
-                triton=record.triton_ms / 1000,
-                other=(held - record.triton_ms) / 1000,
-            ),
+            timing=Timing(waiting=waiting / 1000, triton=triton / 1000, other=(held - triton) / 1000),
             metadata=json.loads(record.metadata),
             deliveries=record.deliveries or {},
         )

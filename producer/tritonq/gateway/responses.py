@@ -96,9 +96,7 @@ def errors(*statuses: int) -> Documented:
 
 
 STATUS = success(JobStatus, "The job's status.")
-RESULT = success(
-    JobResult, "The result, in JSON or with binary tensors.", JSON_LENGTH, content=BINARY_CONTENT
-)
+RESULT = success(JobResult, "The result, as JSON or binary tensors.", JSON_LENGTH, content=BINARY_CONTENT)
 
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

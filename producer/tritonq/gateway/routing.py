@@ -43,10 +43,8 @@ class AppState:
         self.service, self.threads = unwrap(client)
         # Large uploads get their own threads, so that they cannot hold up every other request.
         self.large_body_threads = Threads(3, "tritonq-large-body")
-        self._tenants = {
-            _sha256(key.get_secret_value()): self.service.for_tenant(name)
-            for name, key in settings.keys.items()
-        }
+        tokens = {name: key.get_secret_value() for name, key in settings.keys.items()}
+        self._tenants = {_sha256(token): self.service.for_tenant(name) for name, token in tokens.items()}
 
     def authenticate(self, request: Request) -> JobService:
         """Returns a service that sees only the jobs of the request's API key, or all if no keys are set."""

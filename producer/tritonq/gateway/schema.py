@@ -117,9 +117,8 @@ def _explain(problem: Any) -> str:
     hint = next((f" ({_HINTS[step]})" for step in path if step in _HINTS), "")
     if problem["type"] == "extra_forbidden":
         if len(path) == 1:
-            hint = (
-                did_you_mean(path[0][:80], InferenceRequest.model_fields) or " (job options go in `options`)"
-            )
+            hint = did_you_mean(path[0][:80], InferenceRequest.model_fields)
+            hint = hint or " (job options go in `options`)"
         return f"unknown field {where!r}{hint}"
     if problem["type"] == "model_type":
         return f"{where or 'the body'} must be a JSON object"

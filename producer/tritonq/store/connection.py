@@ -241,13 +241,10 @@ def _fields(info: bytes) -> dict[str, str]:
 def _is_transient(error: exceptions.RedisError) -> bool:
     if isinstance(error, exceptions.AuthenticationError):
         return False
-    transient = (
-        exceptions.ConnectionError,
-        exceptions.TimeoutError,
-        exceptions.ReadOnlyError,
-        exceptions.MasterDownError,
+    transient = (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError)
+    return isinstance(error, (*transient, exceptions.MasterDownError)) or str(error).startswith(
+        _TRANSIENT_REPLIES
     )
-    return isinstance(error, transient) or str(error).startswith(_TRANSIENT_REPLIES)
 
 
 def sentinel_options(address: RedisAddress) -> dict[str, Any]:

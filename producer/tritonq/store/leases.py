@@ -158,7 +158,7 @@ class Lease:
         """Fails jobs, given as the run of each id."""
         self._run(_FAIL, runs=runs, code=code, message=message, row=row)
 
-    def split_task(self, keep: Sequence[JobSpan], *, slice_rows: int | None, permits: int) -> None:
+    def split_task(self, keep: Sequence[JobSpan], slice_rows: int | None, permits: int) -> None:
         """Hands all of the task's rows except `keep` to other workers."""
         self._run(_SPLIT, keep=keep, slice_rows=slice_rows, permits=permits)
 
@@ -224,12 +224,8 @@ def _commit_arguments(
         if each.complete and len(each.data) <= SMALL_BYTES and not each.response:
             groups[rows][job] = len(blobs)
         else:
-            own = {
-                "job": job,
-                "blocks": each.blocks,
-                "blob": has_blob and len(blobs),
-                "response": each.response,
-            }
+            blob = has_blob and len(blobs)
+            own = {"job": job, "blocks": each.blocks, "blob": blob, "response": each.response}
             pieces.append(dict(zip(names, rows, strict=True), **own))
     results = [dict(zip(names, rows, strict=True), blobs=numbers) for rows, numbers in groups.items()]
     return {"results": results, "pieces": pieces}, blobs

@@ -13,6 +13,7 @@ from tritonq.store.scripts import Script
 
 _READ, _LIST = Script("jobs/read"), Script("jobs/list")
 MISSING = "it is missing"
+_StoredItem = tuple[int, int, bytes | None]
 _When = Literal["never", "at_end", "always"]
 
 
@@ -101,9 +102,7 @@ class JobReads:
             if cursor == b"0":
                 return best
 
-    def _load(
-        self, snapshot: Snapshot, cursor: int, stored: Sequence[tuple[int, int, bytes | None]]
-    ) -> Snapshot:
+    def _load(self, snapshot: Snapshot, cursor: int, stored: Sequence[_StoredItem]) -> Snapshot:
         """Adds the stored items to a snapshot, up to the first that cannot be read."""
         record, items = snapshot.record, []
         for start, stop, data in stored:
@@ -134,10 +133,8 @@ class JobReads:
 
 
 def not_found(job_id: str) -> JobNotFound:
-    return JobNotFound(
-        f"no job {job_id[:80]!r}: it was never in this namespace, was deleted, or outlived its result_ttl",
-        job_id=job_id,
-    )
+    why = "it was never in this namespace, was deleted, or outlived its result_ttl"
+    return JobNotFound(f"no job {job_id[:80]!r}: {why}", job_id=job_id)
 
 
 def _snapshot(now: int, record: bytes, detail: bytes | None) -> Snapshot:

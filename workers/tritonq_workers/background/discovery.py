@@ -32,10 +32,8 @@ class Discovery:
         for pool in self._pools.all:
             pool.refresh()
         listed = {name for pool in self._pools.all for name in pool.listed() if self._pools.of(name) is pool}
-        entries = {
-            name: CatalogEntry(self._settings.of_model(name).queue)
-            for name in {*listed, *self._settings.models}
-        }
+        known = {*listed, *self._settings.models}
+        entries = {name: CatalogEntry(self._settings.of_model(name).queue) for name in known}
         infos = {}
         for name in listed:
             with contextlib.suppress(Unavailable):
@@ -47,9 +45,8 @@ class Discovery:
         gone = [name for name in (*self._published, *self._inherited) if all_up and name not in entries]
         publish_all = time.monotonic() - self._published_all_at > _CONFIG_SECONDS
         changed = [info for name, info in infos.items() if publish_all or info != self._published.get(name)]
-        catalog.publish(
-            self._redis, entries, changed, gone, {each.address: _report(each) for each in replicas}
-        )
+        reports = {replica.address: _report(replica) for replica in replicas}
+        catalog.publish(self._redis, entries, changed, gone, reports)
         self._published = {name: info for name, info in (self._published | infos).items() if name not in gone}
         self._inherited = [] if all_up else self._inherited
         self._published_all_at = time.monotonic() if publish_all else self._published_all_at

@@ -62,9 +62,8 @@ class PresenceStep(bootsteps.StartStopStep):  # type: ignore[misc]
 
         def update() -> None:
             source = consumer.task_consumer
-            presence.update(
-                each.name for each in (source.queues if source else ()) if source.consuming_from(each)
-            )
+            queues = source.queues if source else ()
+            presence.update(queue.name for queue in queues if source.consuming_from(queue))
 
         self._timer = consumer.timer.call_repeatedly(PRESENCE_SECONDS, update)
 

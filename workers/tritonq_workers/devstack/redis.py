@@ -9,12 +9,7 @@ from tritonq_workers.devstack.process import Process
 from tritonq_workers.devstack.settings import StackSettings, on_path
 
 # A test checks that these match configs/redis.conf, which explains them.
-PERSISTENT = {
-    "appendonly": "yes",
-    "appendfsync": "everysec",
-    "save": "",
-    "maxmemory-policy": "noeviction",
-}
+PERSISTENT = {"appendonly": "yes", "appendfsync": "everysec", "save": "", "maxmemory-policy": "noeviction"}
 _VOLATILE = {"appendonly": "no", "save": ""}
 
 

@@ -30,9 +30,7 @@ class BadRowSearch:
         self._until = context.clock() + _HOLD_MODEL_SECONDS
         self._good_rows: dict[ClaimedJob, Chunk] = {}
         self._replica = replica = context.in_flight.pick_replica()
-        self._model_was_alive = bool(
-            replica and not replica.has_failed_since_loading(spec.name, spec.version)
-        )
+        self._was_alive = bool(replica and not replica.has_failed_since_loading(spec.name, spec.version))
 
     def run(self) -> None:
         with contextlib.suppress(_Deferred):
@@ -48,15 +46,13 @@ class BadRowSearch:
             call, failure = self._call(chunk, timeout_factor)
             if not (failure and chunk.still_wanted()):
                 break
-            decision = self._context.decide(call, failure, attempts, model_was_alive=self._model_was_alive)
+            decision = self._context.decide(call, failure, attempts, model_was_alive=self._was_alive)
             if decision.action is not Action.RETRY:
                 self._act(decision, call, failure)
                 break
             # A call that timed out may still be running, and the next one would queue behind it.
-            attempts, timeout_factor = (
-                decision.attempts,
-                _TIMEOUT_FACTOR if failure.cause is Cause.TIMEOUT else 1,
-            )
+            timeout_factor = _TIMEOUT_FACTOR if failure.cause is Cause.TIMEOUT else 1
+            attempts = decision.attempts
             self._in_flight.wait_next(self._context.clock() + decision.delay)
         # The time is checked only after a row is settled, so that every task makes progress.
         if self._context.clock() > self._until:

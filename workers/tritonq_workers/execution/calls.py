@@ -7,6 +7,7 @@ from tritonq.core.tensors import Array
 from tritonq_workers.planning.chunks import Chunk, ChunkKind, Clock, Segment
 from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.triton.failures import Cause, Failure, TritonError
+from tritonq_workers.triton.pool import ReplicaPool
 from tritonq_workers.triton.replica import Replica
 from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, InferRequest
 
@@ -17,6 +18,7 @@ class CallContext(NamedTuple):
     """What all the calls of a task have in common."""
 
     spec: ModelSpec
+    pool: ReplicaPool
     request: InferRequest
     """A request with everything but its inputs."""
     inbox: queue.SimpleQueue[Any]

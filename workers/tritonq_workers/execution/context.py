@@ -18,6 +18,7 @@ from tritonq_workers.triton.failures import Cause, Failure
 
 # What a task can be waiting for, as it is stored.
 CAPACITY, SEQUENCE_ID, VERSION = "room", "turn", "version"
+_RESTART = ": restart Triton, or unload and load the model"
 
 
 def seconds_waited(claim: Claim, reason: str) -> float:
@@ -48,16 +49,13 @@ class TaskContext:
             if chunk.sequence_id is not None:
                 name = to_json(chunk.sequence_id)
                 if name in locked or not self.state.lease.lock_sequence_id(name):
-                    self._add_retry(
-                        wait_for(self.claim, SEQUENCE_ID, chunk.spans, f"sequence id {name} is in use")
-                    )
+                    detail = f"sequence id {name} is in use"
+                    self._add_retry(wait_for(self.claim, SEQUENCE_ID, chunk.spans, detail))
                     continue
                 locked.add(name)
             yield chunk
 
-    def decide(
-        self, call: Call, failure: Failure, attempts: int, *, model_was_alive: bool = True
-    ) -> Decision:
+    def decide(self, call: Call, failure: Failure, attempts: int, model_was_alive: bool = True) -> Decision:
         wanted = call.chunk.still_wanted() or call.chunk
         failed = FailedCall(
             cause=failure.cause,
@@ -98,9 +96,7 @@ class TaskContext:
         if failure.cause.is_transient:
             return f"Triton cannot take the call now ({failure.message})"
         if failure.cause.is_crash:
-            remedy = (
-                ": restart Triton, or unload and load the model" if failure.cause is Cause.MODEL_DEAD else ""
-            )
+            remedy = _RESTART if failure.cause is Cause.MODEL_DEAD else ""
             return f"Triton or the model's process died ({failure.message}){remedy}"
         if decision.action is Action.RETRY:
             count = f"{decision.attempts} of {self.planner.settings.retries}"

@@ -10,12 +10,7 @@ from typing import Any, NamedTuple
 from tritonq_workers.execution.calls import Call, CallContext, UnaryCall
 from tritonq_workers.execution.result_buffer import ResultBuffer
 from tritonq_workers.execution.runtime import LeaseState, Runtime
-from tritonq_workers.execution.streams import (
-    DecoupledCall,
-    DecoupledResponse,
-    SequenceCall,
-    UnarySequenceCall,
-)
+from tritonq_workers.execution.streams import DecoupledCall, DecoupledResponse, SequenceCall
 from tritonq_workers.planning.chunks import Chunk, ChunkKind
 from tritonq_workers.triton.failures import Cause, Failure
 from tritonq_workers.triton.pool import Unavailable
@@ -43,7 +38,7 @@ class InFlightCalls:
         self.counts: Counter[str] = Counter()
         self.seconds_in_triton = 0.0
         self._runtime, self._context, self._state, self._buffer = runtime, context, state, buffer
-        self._spec, self._clock, self._pool = context.spec, context.clock, runtime.pools.of(context.spec.name)
+        self._spec, self._clock, self._pool = context.spec, context.clock, context.pool
         self._refreshed_at = 0.0
 
     def __len__(self) -> int:
@@ -61,7 +56,7 @@ class InFlightCalls:
         self._raise_if_stopped()
         kind: type[Call] = DecoupledCall if self._spec.decoupled else UnaryCall
         if chunk.kind is ChunkKind.SEQUENCE:
-            kind = UnarySequenceCall if self._pool.may_serve_decoupled(replica) else SequenceCall
+            kind = SequenceCall
         self.calls[kind(self._context, replica, chunk, timeout)] = store_answers
 
     def wait_next(self, until: float = math.inf) -> CallResult | None:

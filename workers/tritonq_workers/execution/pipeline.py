@@ -14,12 +14,8 @@ _MOST_CONSECUTIVE_FAILURES = 8
 
 class Pipeline:
     def __init__(self, context: TaskContext) -> None:
-        self._context, self._claim, self._in_flight, self._clock = (
-            context,
-            context.claim,
-            context.in_flight,
-            context.clock,
-        )
+        self._context, self._claim, self._in_flight = context, context.claim, context.in_flight
+        self._clock = context.clock
         self._started_at = context.clock()
         self._rows_answered = self._consecutive_failures = 0
         self._ran_out_of_permits = self._triton_busy = self._stopped = False
@@ -45,9 +41,7 @@ class Pipeline:
         """Returns whether every chunk was sent before the task's time was up."""
         claim, in_flight = self._claim, self._in_flight
         # A large job's first task sends one round and splits at once, so that other workers can start too.
-        is_first_slice = (
-            claim.is_slice and self._context.jobs[0].record.slice_rows is None and not claim.attempts
-        )
+        is_first_slice = claim.is_slice and not (claim.attempts or self._context.jobs[0].record.slice_rows)
         until = self._started_at + (0 if is_first_slice else _SEND_FOR_SECONDS)
         for sent, planned in enumerate(self._context.chunks()):
             while len(in_flight) >= claim.permits and self._clock() < until:
@@ -67,9 +61,7 @@ class Pipeline:
         self._context.buffer.commit()
         keep = [span for call in self._in_flight.calls for span in call.chunk.spans]
         keep += [span for retry in self._context.outcome.retries for span in retry.spans]
-        self._context.state.lease.split_task(
-            keep, slice_rows=self._slice_rows(), permits=len(self._in_flight)
-        )
+        self._context.state.lease.split_task(keep, self._slice_rows(), permits=len(self._in_flight))
 
     def _slice_rows(self) -> int | None:
         job, *others = self._context.state.jobs

@@ -74,14 +74,12 @@ class ResultBuffer:
     def skip(self, call: Call, errors: Mapping[int, str], empty_outputs: Mapping[str, Array]) -> None:
         """Commits the rows of a failed call as errors."""
         if call.chunk.kind is ChunkKind.DECOUPLED:
-            self._add_response(
-                call, _AFTER_ALL_RESPONSES, Piece({}, errors=list(errors.items())), {}, final=True
-            )
+            piece = Piece({}, errors=list(errors.items()))
+            self._add_response(call, _AFTER_ALL_RESPONSES, piece, {}, final=True)
         else:
             for segment in call.chunk.segments:
-                piece = Piece(
-                    empty_outputs, segment.rows, [(row, errors[row]) for row in segment.row_numbers]
-                )
+                own_errors = [(row, errors[row]) for row in segment.row_numbers]
+                piece = Piece(empty_outputs, segment.rows, own_errors)
                 self._pieces.append(_encoded(segment, segment.stop, piece.encode(), segment.size))
                 self.rows += segment.size
         call.chunk.job.rows_failed += len(errors)
@@ -130,10 +128,8 @@ class ResultBuffer:
     def _note_time(self, call: Call) -> None:
         if self._due_at is None:
             self._due_at, self._busy_since = self._clock() + _HOLD_SECONDS, call.sent_at
-        self._busy_since, self._busy_until = (
-            min(self._busy_since, call.sent_at),
-            max(self._busy_until, call.heard_at),
-        )
+        self._busy_since = min(self._busy_since, call.sent_at)
+        self._busy_until = max(self._busy_until, call.heard_at)
 
 
 def _pieces_of(answers: list[_Answer]) -> Iterator[EncodedPiece]:

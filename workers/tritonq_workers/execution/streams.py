@@ -19,7 +19,6 @@ from tritonq_workers.triton.transport import (
     InferResponse,
     Pending,
     Stream,
-    Transport,
 )
 
 _FREE_SLOT_SECONDS = 2.0
@@ -69,9 +68,8 @@ class _StreamCall(Call):
         try:
             self._outcome = self._exchange()
         except TritonError as error:
-            self._outcome = replace(
-                self._timed_out() if self._overdue else error.failure, step=self._received
-            )
+            failure = self._timed_out() if self._overdue else error.failure
+            self._outcome = replace(failure, step=self._received)
         finally:
             self._close()
             self._report_end()
@@ -108,6 +106,12 @@ class DecoupledCall(_StreamCall):
 class SequenceCall(_StreamCall):
     """Sends one step at a time, so that no step runs after a bad one, and canceling is quick."""
 
+    def _open(self) -> Stream:
+        # Streaming both kinds of model at once, Triton 2.51 can mark an early response as final, and crash.
+        if self.context.pool.may_serve_decoupled(self.replica):
+            return _UnaryStream(self.replica, self._timeout)
+        return super()._open()
+
     def join(self) -> None:
         self._thread.join(CANCEL_GRACE_SECONDS)
         self.cancel()
@@ -140,19 +144,11 @@ class SequenceCall(_StreamCall):
                 self.replica.transport.infer(end, _FREE_SLOT_SECONDS).result()
 
 
-class UnarySequenceCall(SequenceCall):
-    """A sequence with a call of its own for each step, for a replica that also serves a decoupled model.
-
-    When Triton 2.51 streams both kinds at once, it can mark an early response as final, and crash.
-    """
-
-    def _open(self) -> Stream:
-        return _UnaryStream(self.replica.transport, self._timeout)
-
-
 class _UnaryStream:
-    def __init__(self, transport: Transport, timeout: float) -> None:
-        self._transport, self._timeout, self._canceled = transport, timeout, False
+    """Sends each step of a sequence as a call of its own."""
+
+    def __init__(self, replica: Replica, timeout: float) -> None:
+        self._transport, self._timeout, self._canceled = replica.transport, timeout, False
         self._pending: Pending[InferResponse] | None = None
 
     def send(self, request: InferRequest) -> None:

@@ -130,30 +130,26 @@ class _Task:
             remedy = "submit the job again, and let the model's version_policy keep old versions loaded"
             self._buffer.fail(self._jobs, "version_gone", f"{why}: {remedy}")
         spans = [JobSpan(job.record.id, job.record.run, *span) for job in self._jobs for span in job.spans]
-        self._lease.finish(
-            TaskOutcome(reached_triton=True, retries=[wait_for(self._claim, VERSION, spans, why)])
-        )
+        retry = wait_for(self._claim, VERSION, spans, why)
+        self._lease.finish(TaskOutcome(reached_triton=True, retries=[retry]))
 
     def _prepare(self, spec: ModelSpec, trace_headers: dict[str, str]) -> TaskContext:
         runtime, settings = self._runtime, self._settings
         pin = self._lease.pin = self._pin or Pin(spec.version, settings.group_by_length)
         if not spec.max_batch_size:
-            settings = settings.model_copy(
-                update={"batch_size": runtime.settings.declared_batch_size(spec.name)}
-            )
+            declared = runtime.settings.declared_batch_size(spec.name)
+            settings = settings.model_copy(update={"batch_size": declared})
         planner = Planner(spec, self._options, settings, pin.sorted, runtime.payloads.read_input)
         timeout_us = settings.triton_queue_timeout and round(1e6 * settings.triton_queue_timeout)
-        parameters = {
-            **self._options.parameters,
-            **drop_none(priority=settings.triton_priority or None, timeout=timeout_us),
-        }
+        scheduling = drop_none(priority=settings.triton_priority or None, timeout=timeout_us)
+        parameters = {**self._options.parameters, **scheduling}
         request = InferRequest(
             spec.name, spec.version, self._options.outputs, parameters, tuple(trace_headers.items())
         )
-        calls = CallContext(spec, request, self._state.inbox, runtime.clock)
+        calls = CallContext(spec, self._pool, request, self._state.inbox, runtime.clock)
         in_flight = InFlightCalls(runtime, calls, self._state, self._buffer)
         return TaskContext(
-            self._claim, self._jobs, self._state, planner, in_flight, self._buffer, runtime.clock
+            self._claim, self._jobs, self._state, planner, in_flight, self._buffer, calls.clock
         )
 
     def _send_chunks(self, context: TaskContext) -> None:
@@ -172,8 +168,7 @@ class _Task:
         context.in_flight.abort()
         self._buffer.commit()
         counts = context.in_flight.counts
-        counts["chunk_room"] = max(
-            counts["chunk_rows"], counts["chunks"] * context.planner.spec.max_batch_size
-        )
+        capacity = counts["chunks"] * context.planner.spec.max_batch_size
+        counts["chunk_room"] = max(counts["chunk_rows"], capacity)
         context.outcome.counts = dict(+counts)
         self._lease.finish(context.outcome)

@@ -100,9 +100,7 @@ class Chunk:
 
     @property
     def spans(self) -> list[JobSpan]:
-        return [
-            JobSpan(each.job.record.id, each.job.record.run, each.start, each.stop) for each in self.segments
-        ]
+        return [JobSpan(s.job.record.id, s.job.record.run, s.start, s.stop) for s in self.segments]
 
     def by_job(self) -> list[Chunk]:
         jobs = dict.fromkeys(segment.job for segment in self.segments)

@@ -59,8 +59,8 @@ class Planner:
 
     def chunks_in(self, job: ClaimedJob, span: Span) -> Iterator[Chunk]:
         if job.whole is None:
-            job.whole = self.kind is ChunkKind.WHOLE or (
-                self.kind is ChunkKind.DECOUPLED and self._fits_whole(job)
+            job.whole = (
+                self._fits_whole(job) if self.kind is ChunkKind.DECOUPLED else self.kind is ChunkKind.WHOLE
             )
         if self.kind is ChunkKind.BATCH:
             yield from self._pack(self._segments(job, span))
@@ -70,10 +70,7 @@ class Planner:
             yield self._whole(job)
         else:
             for segment in self._segments(job, span):
-                yield from (
-                    Chunk(ChunkKind.DECOUPLED, [row])
-                    for row in Chunk(ChunkKind.BATCH, [segment]).single_rows()
-                )
+                yield from (Chunk(self.kind, [segment.cut(at, at + 1)]) for at in range(segment.size))
 
     def typical_chunk_rows(self, job: ClaimedJob) -> int | None:
         """Returns None if the job cannot be cut into slices."""
@@ -230,9 +227,7 @@ class Planner:
 
 def _form(block: Block) -> object:
     """Returns the names, types and shapes of a block's tensors, or None if any has ragged rows."""
-    form = [
-        (name, each.dtype, each.shape) for name, each in block.tensors.items() if not isinstance(each, list)
-    ]
+    form = [(name, a.dtype, a.shape) for name, a in block.tensors.items() if not isinstance(a, list)]
     return tuple(form) if len(form) == len(block.tensors) else None
 
 

@@ -98,8 +98,6 @@ def _sequences(batching: Config | None, max_batch_size: int) -> tuple[int, str |
     if batching is None or batching.get("iterative_sequence"):
         return 0, None
     controls = [control for each in batching.get("control_input", ()) for control in each.get("control", ())]
-    sequence_id_types = [
-        _datatype(c["data_type"]) for c in controls if c.get("kind") == "CONTROL_SEQUENCE_CORRID"
-    ]
+    id_types = [_datatype(c["data_type"]) for c in controls if c.get("kind") == "CONTROL_SEQUENCE_CORRID"]
     slots = batching.get("oldest", {}).get("max_candidate_sequences") or max(1, max_batch_size)
-    return slots, next(iter(sequence_id_types), None)
+    return slots, next(iter(id_types), None)

@@ -78,10 +78,8 @@ def convert(array: Array, wanted: TensorSpec, rows: Sequence[int] | Array) -> Ar
         return np.empty(array.shape, dtype)
     if array.dtype.hasobject or dtype.hasobject:
         holds = "text" if array.dtype.hasobject else "numbers"
-        raise JobRejected(
-            f"input {wanted.name!r}, row {rows[0]}, holds {holds}, but the model expects {wanted}",
-            row=int(rows[0]),
-        )
+        message = f"input {wanted.name!r}, row {rows[0]}, holds {holds}, but the model expects {wanted}"
+        raise JobRejected(message, row=int(rows[0]))
 
     source = array.astype(np.float32) if array.dtype == BFLOAT16 else array
     with np.errstate(all="ignore"):

@@ -14,9 +14,7 @@ _REREAD_SECONDS = 1.0
 
 class Credentials:
     def __init__(self, settings: ModelSettings) -> None:
-        self._fixed = {
-            name.lower(): value.get_secret_value() for name, value in settings.triton_headers.items()
-        }
+        self._fixed = {name.lower(): v.get_secret_value() for name, v in settings.triton_headers.items()}
         self._file, self._read_at, self._had_token = settings.triton_token_file, -_REREAD_SECONDS, False
         self._headers: Headers = tuple(self._fixed.items())
 

@@ -75,9 +75,8 @@ _CUT_OFF = (
 
 def classify(code: str | None, message: str) -> Failure:
     """`code` is the name of a gRPC status, or None for an error inside a stream."""
-    return Failure(
-        _cause(code, message.lower()), message.strip()[:_LONGEST_MESSAGE] or str(code), status=code
-    )
+    shown = message.strip()[:_LONGEST_MESSAGE] or str(code)
+    return Failure(_cause(code, message.lower()), shown, status=code)
 
 
 def _cause(code: str | None, text: str) -> Cause:

@@ -84,10 +84,8 @@ class Replica:
                 failure = str(error)
             wait = _LOAD_AFTER_FAILURE_SECONDS if failure else _LOAD_AFTER_SUCCESS_SECONDS
             # Someone else's load may carry a configuration, which ours would undo.
-            if (
-                time.monotonic() - started_at >= wait
-                and "loading" not in self.not_ready.get(model, {}).values()
-            ):
+            loading = "loading" in self.not_ready.get(model, {}).values()
+            if time.monotonic() - started_at >= wait and not loading:
                 load = self.transport.manage("RepositoryModelLoad", {"model_name": model}, _LOAD_SECONDS)
                 self._loads[model] = (load, time.monotonic())
         return failure

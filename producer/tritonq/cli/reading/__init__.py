@@ -13,12 +13,7 @@ from tritonq.cli.reading.text import read_text
 from tritonq.core.errors import InvalidInput
 
 _SUFFIXES = {f".{each}": each for each in Format} | {".ndjson": Format.JSONL, ".tab": Format.TSV}
-_READERS = {
-    Format.TXT: read_text,
-    Format.CSV: read_table,
-    Format.TSV: read_table,
-    Format.JSONL: read_json_lines,
-}
+_READERS = {"txt": read_text, "csv": read_table, "tsv": read_table, "jsonl": read_json_lines}
 
 
 def read_file(path: Path, targets: Sequence[Target], hints: Hints) -> Contents:

@@ -66,9 +66,8 @@ class _Outputs:
             count = len(self._response_rows[name] if self.decoupled else self._valid)
             count = 1 if name in self._whole else count
             shape = column.row_shape if name in self._whole else column.shape(count)
-            dtype = (
-                np.dtype("{}{}".format(*self._text_types[name])) if name in self._text_types else column.dtype
-            )
+            text_type = self._text_types.get(name)
+            dtype = np.dtype(f"{text_type[0]}{text_type[1]}") if text_type else column.dtype
             yield name, _Entry(shape, dtype, _data(column, count, dtype))
             if column.ragged:
                 shapes = _row_shapes(column, count)
@@ -99,9 +98,8 @@ class _Outputs:
                 continue
             for before, stop in pairwise([group.start - 1, *sorted(group.errors), group.stop]):
                 good = column[before + 1 - group.start : stop - group.start]
-                for offset, array in enumerate(
-                    [row[np.newaxis] for row in good] if type(good) is list else [good]
-                ):
+                arrays = [row[np.newaxis] for row in good] if isinstance(good, list) else [good]
+                for offset, array in enumerate(arrays):
                     if len(array):
                         self._place(name, before + 1 + offset, array)
 
@@ -134,9 +132,8 @@ def _data(column: SpilledColumn, count: int, dtype: np.dtype[Any]) -> Iterator[b
         elif shape is not None:
             values = from_raw(b"".join(chunks), column.dtype, rows * math.prod(shape))
             assert values is not None
-            yield np.array(
-                [each.decode() for each in values] if dtype.kind == "U" else values, dtype
-            ).tobytes()
+            texts = [each.decode() for each in values] if dtype.kind == "U" else values
+            yield np.array(texts, dtype).tobytes()
         elif not column.ragged:
             yield from repeat(np.zeros(column.row_shape, dtype).tobytes(), rows)
 
@@ -145,10 +142,8 @@ def _row_shapes(column: SpilledColumn, count: int) -> Iterator[bytes]:
     """Yields each row's shape, padded in front with ones to the same rank. A missing row has zeros."""
     rank = len(column.row_shape)
     for rows, shape, _ in column.runs(count):
-        yield (
-            np.array([0] * rank if shape is None else [*[1] * rank, *shape][-rank:], np.int64).tobytes()
-            * rows
-        )
+        padded = [0] * rank if shape is None else [*[1] * rank, *shape][-rank:]
+        yield np.array(padded, np.int64).tobytes() * rows
 
 
 def _entry(array: Array) -> _Entry:

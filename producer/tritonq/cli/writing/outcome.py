@@ -87,9 +87,8 @@ def _by_row(parts: Iterable[Part]) -> Iterator[RowGroup]:
     for part in parts:
         responses.add(part)
         if part.final:
-            complete[part.start] = RowGroup(
-                part.start, part.stop, part.errors, responses=responses.pop(part.start)
-            )
+            own = responses.pop(part.start)
+            complete[part.start] = RowGroup(part.start, part.stop, part.errors, responses=own)
         while group := complete.pop(next_row, None):
             yield group
             next_row = group.stop

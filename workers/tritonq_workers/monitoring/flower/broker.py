@@ -23,9 +23,8 @@ def _queues(redis: Connection) -> dict[str, Counter[str]]:
     for queue, workers in snapshot.consumers.items():
         queues[queue]["workers"] = workers
     for label, backlog in snapshot.models.items():
-        queues[backlog.queue].update(
-            jobs=backlog.jobs, rows=backlog.rows, parked=metrics.parked(redis, label)
-        )
+        parked = metrics.parked(redis, label)
+        queues[backlog.queue].update(jobs=backlog.jobs, rows=backlog.rows, parked=parked)
     for queue, messages in metrics.queued_messages(redis).items():
         queues[queue]["messages"] = messages
     return dict(sorted(queues.items()))

@@ -27,9 +27,7 @@ class Page(FlowerPage):
         try:
             return await threads.call(function, *args)
         except TritonqError as error:
-            status = (
-                404 if isinstance(error, JobNotFound) else 400 if isinstance(error, InvalidInput) else 503
-            )
+            status = {JobNotFound: 404, InvalidInput: 400}.get(type(error), 503)
             raise web.HTTPError(status, "%r", str(error)) from error
 
     def set_default_headers(self) -> None:

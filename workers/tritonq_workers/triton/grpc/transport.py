@@ -18,11 +18,7 @@ from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, Headers, Infe
 
 T = TypeVar("T")
 _SERVICE = "/inference.GRPCInferenceService/"
-_COMPRESSION = {
-    "none": grpc.Compression.NoCompression,
-    "gzip": grpc.Compression.Gzip,
-    "deflate": grpc.Compression.Deflate,
-}
+_COMPRESSION = {"gzip": grpc.Compression.Gzip, "deflate": grpc.Compression.Deflate}
 
 
 class GrpcTransport:
@@ -46,9 +42,8 @@ class GrpcTransport:
 
     def manage(self, method: str, fields: Mapping[str, Any], timeout: float) -> _Pending[Any]:
         request = getattr(service_pb2, f"{method}Request")(**fields)
-        rpc = getattr(self._stub, method).future(
-            request, timeout=timeout, metadata=self._credentials.headers()
-        )
+        headers = self._credentials.headers()
+        rpc = getattr(self._stub, method).future(request, timeout=timeout, metadata=headers)
         return _Pending(rpc, lambda message: message)
 
     def close(self) -> None:
@@ -133,7 +128,7 @@ def _open_channel(address: str, authority: str, settings: ModelSettings) -> Any:
         for name in ("keepalive_time_ms", "keepalive_timeout_ms", "http2.ping_timeout_ms"):
             options[f"grpc.{name}"] = round(1000 * settings.triton_keepalive)
     arguments = list((options | settings.triton_channel_args).items())
-    compression = _COMPRESSION[settings.triton_compression]
+    compression = _COMPRESSION.get(settings.triton_compression, grpc.Compression.NoCompression)
     files = (settings.triton_ca_file, settings.triton_key_file, settings.triton_cert_file)
     if not (settings.triton_tls or any(files)):
         return grpc.insecure_channel(address, arguments, compression)

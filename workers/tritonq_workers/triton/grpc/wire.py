@@ -19,7 +19,7 @@ _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_para
 
 
 def encode_request(request: InferRequest) -> bytes:
-    """Protobuf merges messages that are written end to end, so the tensors are appended with a single copy."""
+    """Protobuf merges messages that are written end to end, so tensors are appended with a single copy."""
     parameters: list[Any] = [(name, type(value), value) for name, value in request.parameters.items()]
     parts: list[Any] = [_request_head(request.model, request.version, tuple(request.outputs), *parameters)]
     for name, first in request.inputs[0].items():
@@ -50,9 +50,8 @@ def _request_head(
 @lru_cache(maxsize=1024)
 def _input_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], size: int) -> bytes:
     """Returns an input's description, and the tag and the length that come before its bytes."""
-    message = service_pb2.ModelInferRequest(
-        inputs=[{"name": name, "datatype": DATATYPES[dtype], "shape": shape}]
-    )
+    message = service_pb2.ModelInferRequest()
+    message.inputs.add(name=name, datatype=DATATYPES[dtype], shape=shape)
     return b"".join([message.SerializeToString(), _RAW_INPUT_CONTENTS, _varint(size)])
 
 
@@ -64,9 +63,8 @@ def decode_response(data: bytes) -> InferResponse:
     """Most responses differ from an earlier one only in their numbers, which are then read with no copy."""
     known = _layouts_by_size.get(len(data))
     if known and all(data.startswith(frame, at - len(frame)) for frame, at, *_ in known):
-        return InferResponse(
-            {name: np.ndarray(shape, dtype, data, at) for _, at, name, dtype, shape in known}, {}
-        )
+        outputs = {name: np.ndarray(shape, dtype, data, at) for _, at, name, dtype, shape in known}
+        return InferResponse(outputs, {})
     message = service_pb2.ModelInferResponse.FromString(data)
     response = _response(message)
     arrays = response.outputs.values()
