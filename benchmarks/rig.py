@@ -18,6 +18,7 @@ from tritonq_workers.devstack.triton import TritonServer
 
 WIDTH, BATCH = 384, 64
 _CONFIG = """backend: "python" max_batch_size: 64 instance_group [{{ kind: KIND_CPU }}]
+dynamic_batching {{}}
 input [{{ name: "X" data_type: TYPE_FP32 dims: [{width}] }}]
 output [{{ name: "Y" data_type: TYPE_FP32 dims: [{width}] }}]
 parameters {{ key: "sleep" value {{ string_value: "{sleep}" }} }}"""

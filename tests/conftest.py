@@ -36,7 +36,7 @@ def triton(tmp_path_factory):
 def shared(tmp_path_factory, redis_server, triton):
     """A site with one running worker, for the tests that break nothing."""
     with Site(tmp_path_factory.mktemp("shared"), redis_server.url, triton.url) as site:
-        site.worker(backoff_base=0.01)
+        site.worker(backoff_base=0.01, share_requests=True)
         yield site
 
 

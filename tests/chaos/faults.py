@@ -7,6 +7,7 @@ import time
 
 import psutil
 
+from tests.lost_writes import losing_writes
 from tests.waiting import eventually
 
 _LISTS = ("default", "default:3", "default:6", "default:9")
@@ -18,6 +19,8 @@ class Faults:
         self._chance, self._lease_seconds = chance, lease_seconds
         self._raw, self._triton_lock = site.raw(), threading.Lock()
         self.triton_crashes = 0
+        self.submitting = threading.Lock()
+        """Held by each submit. A job whose submit Redis has lost is outside the promise."""
         self.by_name = {
             "worker killed": self.kill_worker,
             "worker's child killed": self.kill_child,
@@ -25,6 +28,7 @@ class Faults:
             "worker stopped with SIGTERM": self.stop_worker,
             "Triton killed and restarted": self.restart_triton,
             "Redis killed and restarted": self.restart_redis,
+            "Redis restarted without its last second": self.lose_last_second,
             "messages dropped": self.drop_messages,
             "messages duplicated": self.duplicate_messages,
         }
@@ -68,6 +72,11 @@ class Faults:
         self._redis.kill()
         time.sleep(self._chance.uniform(0, 1))
         self._redis.start()
+
+    def lose_last_second(self):
+        self._await_work()
+        with self.submitting, losing_writes(self._redis):
+            time.sleep(1)
 
     def drop_messages(self):
         self._with_messages(lambda name, _: self._raw.delete(name))

@@ -33,7 +33,7 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     started = time.monotonic()
     redis, triton = site.own_redis(persistent=True), site.own_triton(*MODELS)
     workers = [
-        site.worker("--pool=threads", lease_seconds=lease_seconds),
+        site.worker("--pool=threads", lease_seconds=lease_seconds, share_requests=True),
         site.worker("--pool=prefork", "--concurrency=3", lease_seconds=lease_seconds),
     ]
     client, chance = site.client(redis_patience=120), np.random.default_rng(seed)
@@ -45,7 +45,8 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     def place_orders():
         while len(placed) < jobs or not faults_over.is_set():
             for order in make_orders(order_chance, 100):
-                placed.append((order, client.submit(order.model, order.inputs, **order.options)))
+                with harm.submitting:
+                    placed.append((order, client.submit(order.model, order.inputs, **order.options)))
                 faults_over.wait(0.02)
 
     def supervise_triton():

@@ -35,13 +35,14 @@ ORDINARY = [
     (FailedCall(Cause.INVALID, dynamic_batching=True), Decision(SEARCH)),
     (FailedCall(Cause.INVALID, skip_bad_rows=True), Decision(SEARCH)),
     (FailedCall(Cause.MALFORMED, divisible=True), Decision(FAIL_JOB)),
-    (FailedCall(Cause.MALFORMED, divisible=True, several_jobs=True), Decision(SEARCH)),
+    (FailedCall(Cause.MALFORMED, divisible=True, several_jobs=True), Decision(RETRY, split_jobs=True)),
     (FailedCall(Cause.CUT_OFF), Decision(RETRY, 1)),
     (FailedCall(Cause.MODEL_DEAD, attempts=1), Decision(SEARCH)),
 ]
 SEARCHING = [
     (FailedCall(Cause.INVALID, divisible=True), Decision(HALVE)),
-    (FailedCall(Cause.MALFORMED, divisible=True), Decision(HALVE)),
+    (FailedCall(Cause.MALFORMED, divisible=True), Decision(FAIL_JOB)),
+    (FailedCall(Cause.MALFORMED, several_jobs=True), Decision(SEARCH, split_jobs=True)),
     (FailedCall(Cause.CUT_OFF, attempts=1, divisible=True), Decision(SEARCH)),
     (FailedCall(Cause.MALFORMED), Decision(FAIL_JOB)),
     (FailedCall(Cause.INVALID, skip_bad_rows=True), Decision(BLAME_ROW)),

@@ -40,6 +40,7 @@ class ModelSettings(BaseModel):
     max_chunk_bytes: PositiveInt = 16 * MIB
     max_in_flight: PositiveInt | None = None
     group_by_length: bool = True
+    share_requests: bool | None = None
     load_on_demand: bool = False
     request_timeout: Seconds = 60
     retries: NonNegativeInt = 5

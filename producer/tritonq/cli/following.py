@@ -15,6 +15,7 @@ from tritonq.cli.terminal import counted, say
 from tritonq.cli.writing import STDOUT, write_file
 from tritonq.cli.writing.outcome import Outcome, RowGroup, from_parts, from_result, only
 from tritonq.client.service import JobService
+from tritonq.client.steps import run
 from tritonq.client.sync_client import Job
 from tritonq.core.errors import StoreUnavailable, TritonqError, WaitTimeout
 from tritonq.core.options import InferenceOptions, timeout_seconds
@@ -120,6 +121,7 @@ def _groups(service: JobService, record: JobRecord) -> Iterator[RowGroup]:
     models = [model for model in service.models() if model.name == record.model]
     declared = [each for model in models for each in model.metadata.get("outputs", ())]
     fixed = any(each["shape"][:1] != [-1] for each in declared if not wanted or each["name"] in wanted)
+    fixed = fixed and not record.responses and run(service.reader(0).is_whole(record.id))
     if record.state == "succeeded":
         return from_parts(job.stream(), decoupled=bool(record.responses), fixed=fixed)
     return from_result(job.result(0, partial=True), fixed=fixed)

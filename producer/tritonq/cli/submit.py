@@ -106,7 +106,7 @@ def submit(
         known = _look_up(service, model)
         if known and output and output.suffix.lower() == ".npy":
             _check_one_array(known, only or ())
-        contents = read_file(file, targets_of(known) if known else [], hints)
+        contents = read_file(file, targets_of(known, batch_size) if known else [], hints)
         for note in contents.notes:
             say(f"{file}: {note}")
         job_id = _store(service, model, file, contents, options)

@@ -35,12 +35,13 @@ class MemoryColumn:
             if not valid.all():
                 self._array[~valid] = filled(1, self._array)
             return self._array
+        # A row whose own answer had length 1 on axis 0 was stored without that axis. It gets it back.
+        rank = max(self._array.ndim - 1, *(array.ndim for array in self._other_shapes.values()), 0)
+        rows = {row: self._array[row, ...] for row in np.flatnonzero(self._written).tolist()}
+        rows = {row: np.array(array, ndmin=rank) for row, array in (self._other_shapes | rows).items()}
         # A row gets an empty array if it is not valid, or if the model left this output out of its answer.
         empty = np.empty(0, self._array.dtype)
-        return [
-            self._array[row, ...].copy() if written else self._other_shapes.get(row, empty)
-            for row, written in enumerate(self._written.tolist())
-        ]
+        return [rows.get(row, empty) for row in range(len(self._written))]
 
 
 class SpilledColumn:
@@ -85,9 +86,11 @@ class SpilledColumn:
     def runs(self, count: int) -> Iterator[tuple[int, Shape | None, Iterator[bytes]]]:
         """Yields runs of rows in order, each as its length, its row shape and its bytes.
 
-        Missing rows have no shape. Their bytes are fillers, or nothing if the column is ragged.
+        Shapes are padded in front with ones to the same rank. Missing rows have no shape. Their bytes are
+        fillers, or nothing if the column is ragged.
         """
-        shapes, next_row = list(self._shapes), 0
+        rank, next_row = len(self.row_shape), 0
+        shapes = [(1,) * (rank - len(shape)) + shape for shape in self._shapes]
         table = np.frombuffer(self._runs, np.int64).reshape(-1, 5)
         for number in np.argsort(table[:, 0]):
             start, stop, begin, end, shape = table[number].tolist()

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tritonq.client.steps import Pause, Waits
 from tritonq.core.errors import JobFailed, TritonqError
-from tritonq.core.record import Snapshot
+from tritonq.core.record import Pin, Snapshot
 from tritonq.store.connection import Outage
 from tritonq.store.events import Events, Watch
 from tritonq.store.reads import MISSING, JobReads, ReadMode
@@ -25,6 +25,15 @@ class FollowedJob(Struct):
     """Why the job cannot be read any further. A caller sets it to stop following the job."""
     lost_item: bool = False
     """The last read could not get the item at `cursor`, so the next one tries once more."""
+    pin: Pin | None = None
+    checksum: bytes = b""
+    """The pin of the output read so far, and the checksum of its last response."""
+
+    def is_contradicted_by(self, snapshot: Snapshot) -> bool:
+        """Whether Redis has lost output that was read, so that what follows would not continue it."""
+        now = snapshot.checksums[0] if snapshot.checksums else b""
+        other_response = bool(self.checksum and now) and now != self.checksum
+        return other_response or (self.pin is not None and snapshot.record.pin not in (None, self.pin))
 
     @property
     def is_behind(self) -> bool:
@@ -124,6 +133,12 @@ class Feed:
         except TritonqError as error:
             job.error = error
             return job
+        if job.is_contradicted_by(snapshot):
+            job.error = _rewritten(job)
+            return job
+        if snapshot.cursor > job.cursor:
+            job.pin = snapshot.record.pin
+            job.checksum = snapshot.checksums[1] if snapshot.checksums and not snapshot.loss else b""
         if job.lost_item:
             if snapshot.has_more and snapshot.cursor <= job.cursor:
                 job.error = _data_lost(job, snapshot.loss or MISSING)
@@ -143,6 +158,15 @@ def _until_reread(job: FollowedJob) -> float:
     """An event can be missed, and with no worker up it takes a read to end a job at its deadline."""
     snapshot = job.latest()
     return min(_REREAD_SECONDS, (snapshot.record.deadline_at - snapshot.now_ms + 1) / 1000)
+
+
+def _rewritten(job: FollowedJob) -> JobFailed:
+    return JobFailed(
+        f"Redis has lost output of job {job.id} that was already read (data_lost), and the job computes it "
+        "again: read it again from the start",
+        code="data_lost",
+        job_id=job.id,
+    )
 
 
 def _data_lost(job: FollowedJob, why: str) -> JobFailed:

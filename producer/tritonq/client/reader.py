@@ -70,6 +70,11 @@ class ResultReader:
             outcomes |= yield from self._collect(distinct[start : start + _JOBS_PER_READ], keep_errors)
         yield [outcomes[job_id] for job_id in ids]
 
+    def is_whole(self, job_id: str) -> Steps[bool]:
+        """Yields whether a job's output is one answer, whose axis 0 need not be rows."""
+        snapshot = yield from self.wait_for_end(job_id, with_output=True)
+        yield any(item.piece.whole for item in snapshot.items)
+
     def wait_for_end(self, job_id: str, *, with_output: bool = False) -> Waits[Snapshot]:
         """Returns the job when it ends or the time is up. `with_output` also fetches its first items."""
         with self.follow({job_id: 0}, _COMMITTED_AT_END if with_output else _STATUS) as feed:

@@ -1,11 +1,13 @@
 """What the workers publish for everyone else: the models, the Triton replicas and themselves."""
 
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
 from msgspec.json import decode, encode
 
+from tritonq.core.errors import QueueFull
 from tritonq.core.options import to_json
 from tritonq.core.status import ModelInfo
 from tritonq.store.connection import Connection
@@ -13,6 +15,7 @@ from tritonq.store.scripts import Script
 
 _PUBLISH, _CHECK_IN = Script("system/publish"), Script("system/check_in")
 _CATALOG, _MODEL_INFO = "catalogue", "about"
+_MISALIGNED_SECONDS = 30 * 24 * 3600
 _INFO_FIELDS = ("ready", "versions", "config", "metadata")
 
 
@@ -67,6 +70,16 @@ def entries(redis: Connection) -> dict[str, CatalogEntry]:
 
 def has_model(redis: Connection, name: str) -> bool:
     return bool(redis.execute("HEXISTS", redis.key(_CATALOG), name, patience=0))
+
+
+def mark_misaligned(redis: Connection, model: str, version: str) -> None:
+    """Records that a model version has given an output whose axis 0 is not the request's rows."""
+    with contextlib.suppress(QueueFull):
+        redis.execute("SET", redis.key("misaligned", f"{version}:{model}"), 1, "EX", _MISALIGNED_SECONDS)
+
+
+def is_misaligned(redis: Connection, model: str, version: str) -> bool:
+    return redis.execute("GET", redis.key("misaligned", f"{version}:{model}")) is not None
 
 
 def models(redis: Connection) -> list[ModelInfo]:

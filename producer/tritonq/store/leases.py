@@ -52,7 +52,7 @@ class Claim(Struct):
 
 
 class ResponsePlace(Struct):
-    """Which call to Triton a decoupled response came from, and its number within that call."""
+    """Which call to Triton a decoupled response came from, and its number within that call, from 0."""
 
     call: str
     number: int
@@ -122,10 +122,12 @@ class Lease:
         self.task_id, self.token = task_id, secrets.token_hex(8)
         self.pin: Pin | None = None
         self._redis, self._payloads, self._ms = redis, payloads, round(seconds * 1000)
+        self._locks = 0
 
-    def claim(self, message: str) -> Claim:
+    def claim(self, message: str, sharing: Mapping[str, bool] | None = None) -> Claim:
+        """`sharing` has the models for which this worker puts several jobs in one request."""
         while True:
-            outcome, *reply = self._run(_CLAIM, message=message, lease_ms=self._ms)
+            outcome, *reply = self._run(_CLAIM, message=message, lease_ms=self._ms, sharing=sharing or {})
             if outcome == b"claimed":
                 claim = decode(reply[0], type=Claim)
                 claim.pending = self._pending(*reply[1:])
@@ -163,7 +165,9 @@ class Lease:
         self._run(_SPLIT, keep=keep, slice_rows=slice_rows, permits=permits)
 
     def lock_sequence_id(self, sequence_id: str) -> bool:
-        return bool(self._run(_LOCK_SEQUENCE_ID, sequence_id=sequence_id))
+        locked = bool(self._run(_LOCK_SEQUENCE_ID, sequence_id=sequence_id))
+        self._locks += locked
+        return locked
 
     def finish(self, outcome: TaskOutcome | None = None) -> None:
         self._run(_FINISH, outcome=outcome or TaskOutcome())
@@ -191,7 +195,7 @@ class Lease:
         return script(self._redis, blobs, **self._args(**args))
 
     def _args(self, **more: Any) -> dict[str, Any]:
-        return {"task": self.task_id, "token": self.token, "pin": self.pin, **more}
+        return {"task": self.task_id, "token": self.token, "pin": self.pin, "locks": self._locks, **more}
 
 
 def sweep(redis: Connection) -> tuple[int, int]:

@@ -54,8 +54,8 @@ class JobReads:
         args = {"ids": [*cursors], "cursors": [*cursors.values()], **mode._asdict()}
         now, *replies = _READ(self.redis, (), patience, **args)
         return {
-            job_id: text and self._load(_snapshot(now, text, detail), cursor, items)
-            for (job_id, cursor), (text, detail, items) in zip(cursors.items(), replies, strict=False)
+            job_id: text and self._load(_snapshot(now, text, detail, sums), cursor, items)
+            for (job_id, cursor), (text, detail, items, sums) in zip(cursors.items(), replies, strict=False)
         }
 
     def read_small(
@@ -137,5 +137,5 @@ def not_found(job_id: str) -> JobNotFound:
     return JobNotFound(f"no job {job_id[:80]!r}: {why}", job_id=job_id)
 
 
-def _snapshot(now: int, record: bytes, detail: bytes | None) -> Snapshot:
-    return Snapshot(decode_record(record), now, detail.decode() if detail else None)
+def _snapshot(now: int, record: bytes, detail: bytes | None, checksums: Sequence[bytes] = ()) -> Snapshot:
+    return Snapshot(decode_record(record), now, detail.decode() if detail else None, checksums=checksums)

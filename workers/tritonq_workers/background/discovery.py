@@ -63,7 +63,9 @@ class Discovery:
         entry.max_batch_size = spec.max_batch_size
         batch = min(spec.max_batch_size, settings.batch_size or spec.max_batch_size)
         batch = batch or self._settings.declared_batch_size(name) or False
-        entry.chunk_rows = False if spec.sequence_slots else 1 if spec.decoupled else batch
+        entry.chunk_rows = (
+            False if spec.sequence_slots else 1 if spec.decoupled or spec.one_row_requests else batch
+        )
         metadata = {
             "name": name,
             "versions": versions,

@@ -4,6 +4,7 @@ import queue
 from typing import Any, NamedTuple
 
 from tritonq.core.tensors import Array
+from tritonq_workers.execution.sharing import Sharing
 from tritonq_workers.planning.chunks import Chunk, ChunkKind, Clock, Segment
 from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.triton.failures import Cause, Failure, TritonError
@@ -23,6 +24,7 @@ class CallContext(NamedTuple):
     """A request with everything but its inputs."""
     inbox: queue.SimpleQueue[Any]
     clock: Clock
+    sharing: Sharing
 
 
 class Call:
@@ -31,6 +33,9 @@ class Call:
     def __init__(self, context: CallContext, replica: Replica, chunk: Chunk, timeout: float) -> None:
         self.context, self.replica, self.chunk = context, replica, chunk
         self.sent_at = self.heard_at = context.clock()
+        self.whole = chunk.kind is ChunkKind.WHOLE
+        """The answer is the job's result as it stands, whatever its axis 0 is."""
+        self.responses_stored = 0
         self._timeout = timeout
         last_deadline = max([segment.job.deadline for segment in chunk.segments])
         self._time_left = last_deadline - self.sent_at + CANCEL_GRACE_SECONDS
@@ -47,6 +52,13 @@ class Call:
     def join(self) -> None:
         """Waits until a canceled call has freed what it holds in Triton."""
 
+    def _as_one_row(self, outputs: dict[str, Array]) -> dict[str, Array]:
+        """Keeps the answer to a request of one row, whatever its shape."""
+        if self.chunk.job.record.rows == 1:
+            self.whole = _misaligned(outputs, 1) is not None
+            return outputs
+        return {name: array if array.shape[:1] == (1,) else array[None] for name, array in outputs.items()}
+
     def _timed_out(self) -> Failure:
         return Failure(Cause.TIMEOUT, f"Triton gave no answer within {self._timeout:g} s (request_timeout)")
 
@@ -59,7 +71,14 @@ class Call:
 class UnaryCall(Call):
     def __init__(self, context: CallContext, replica: Replica, chunk: Chunk, timeout: float) -> None:
         super().__init__(context, replica, chunk, timeout)
-        request = context.request._replace(inputs=[segment.tensors for segment in chunk.segments])
+        spec, inputs = context.spec, [segment.tensors for segment in chunk.segments]
+        self._outputs_lack_row_axis = False
+        if (spec.one_row_requests or not spec.max_batch_size) and (
+            bare := _without_row_axis(inputs[0], spec)
+        ):
+            self._outputs_lack_row_axis = not spec.max_batch_size and len(bare) == len(inputs[0])
+            inputs = [inputs[0] | bare]
+        request = context.request._replace(inputs=inputs)
         self._pending = replica.transport.infer(request, min(timeout, self._time_left))
         replica.count_call(+1)
         self._pending.on_done(self._report_end)
@@ -70,25 +89,49 @@ class UnaryCall(Call):
     def outcome(self) -> Answers | Failure:
         try:
             outputs = self._pending.result().outputs
-            if self.chunk.kind is not ChunkKind.WHOLE:
-                check_rows(outputs, self.chunk.size)
         except TritonError as error:
             return self._timed_out() if error.failure.cause is Cause.TIMEOUT else error.failure
-        if len(self.chunk.segments) == 1:
-            return [(self.chunk.segments[0], outputs)]
-        answers, start = [], 0
-        for segment in self.chunk.segments:
-            stop = start + segment.size
-            answers.append((segment, {name: array[start:stop] for name, array in outputs.items()}))
-            start = stop
-        return answers
-
-
-def check_rows(outputs: dict[str, Array], rows: int) -> None:
-    for name, array in outputs.items():
-        if array.shape[:1] != (rows,):
-            message = (
-                f"output {name!r} has shape {list(array.shape)} for a chunk of {rows} rows, so its rows "
-                "cannot be matched to the input's"
+        chunk, sharing = self.chunk, self.context.sharing
+        if self._outputs_lack_row_axis:
+            outputs = {name: array[None] for name, array in outputs.items()}
+        if self.whole:
+            return [(chunk.segments[0], outputs)]
+        if name := _misaligned(outputs, chunk.size):
+            sharing.note_misaligned()
+            if chunk.size == 1:
+                return [(chunk.segments[0], self._as_one_row(outputs))]
+            return Failure(
+                Cause.MALFORMED,
+                f"output {name!r} has shape {list(outputs[name].shape)} for a chunk of {chunk.size} rows, so "
+                "its rows cannot be matched to the input's: pass batch_size=1 to get each row's own answer",
             )
-            raise TritonError(Failure(Cause.MALFORMED, message))
+        if not sharing.is_allowed() and any(segment.job is not chunk.job for segment in chunk.segments):
+            return Failure(Cause.MALFORMED, "the model's answers can no longer be divided among jobs")
+        sharing.note_aligned()
+        return _divided(outputs, chunk)
+
+
+def _without_row_axis(row: dict[str, Array], spec: ModelSpec) -> dict[str, Array]:
+    """Returns those tensors of a single row that the model takes with no axis for rows."""
+    return {
+        name: array[0, ...]
+        for name, array in row.items()
+        if (spec.inputs[name].is_shape_tensor or not spec.max_batch_size)
+        and array.ndim > len(spec.inputs[name].dims)
+    }
+
+
+def _misaligned(outputs: dict[str, Array], rows: int) -> str | None:
+    """Returns the name of an output whose axis 0 is not these rows, if there is one."""
+    return next((name for name, array in outputs.items() if array.shape[:1] != (rows,)), None)
+
+
+def _divided(outputs: dict[str, Array], chunk: Chunk) -> Answers:
+    if len(chunk.segments) == 1:
+        return [(chunk.segments[0], outputs)]
+    answers, start = [], 0
+    for segment in chunk.segments:
+        stop = start + segment.size
+        answers.append((segment, {name: array[start:stop] for name, array in outputs.items()}))
+        start = stop
+    return answers

@@ -21,7 +21,6 @@ _log = logging.getLogger(__name__)
 _HOLD_SECONDS, _HOLD_BYTES = 0.05, 3.6 * BLOCK_BYTES
 _LARGEST_PIECE = 500 * MIB  # Redis takes no string longer than 512 MiB.
 _FRAMING_BYTES = 256
-_AFTER_ALL_RESPONSES = 2**31
 
 
 class _Answer(NamedTuple):
@@ -59,7 +58,7 @@ class ResultBuffer:
             size = sum(map(size_of, outputs.values()))
             self._bytes += size
             self.rows += segment.size
-            if call.chunk.kind is ChunkKind.WHOLE:
+            if call.whole:
                 self._pieces.append(_encoded(segment, segment.stop, Piece(outputs, whole=True).encode()))
             elif segment.size == segment.job.record.rows and size <= BLOCK_BYTES:
                 self._pieces.append(_encoded(segment, segment.stop, encode_joined([outputs], segment.rows)))
@@ -68,14 +67,14 @@ class ResultBuffer:
         self._note_time(call)
 
     def add_response(self, response: DecoupledResponse) -> None:
-        call, number, outputs, parameters, final = response
-        self._add_response(call, number, Piece(outputs), parameters, final=final)
+        call, outputs, parameters, final = response
+        self._add_response(call, Piece(outputs), parameters, final=final)
 
     def skip(self, call: Call, errors: Mapping[int, str], empty_outputs: Mapping[str, Array]) -> None:
         """Commits the rows of a failed call as errors."""
         if call.chunk.kind is ChunkKind.DECOUPLED:
             piece = Piece({}, errors=list(errors.items()))
-            self._add_response(call, _AFTER_ALL_RESPONSES, piece, {}, final=True)
+            self._add_response(call, piece, {}, final=True)
         else:
             for segment in call.chunk.segments:
                 own_errors = [(row, errors[row]) for row in segment.row_numbers]
@@ -113,14 +112,13 @@ class ResultBuffer:
             message = f"one output is over the {_LARGEST_PIECE:,} bytes that Redis can store in one piece"
             self.fail([self._jobs[job_id] for job_id in oversized], "store_full", message)
 
-    def _add_response(
-        self, call: Call, number: int, piece: Piece, parameters: dict[str, Any], *, final: bool
-    ) -> None:
+    def _add_response(self, call: Call, piece: Piece, parameters: dict[str, Any], *, final: bool) -> None:
         (segment,) = call.chunk.segments
-        piece.whole = call.chunk.kind is ChunkKind.WHOLE
+        piece.whole = call.whole
         piece.response = ResponseInfo(segment.start, segment.stop, final, parameters)
         encoded = _encoded(segment, segment.stop, piece.encode(), len(piece.errors))
-        encoded.response = ResponsePlace(f"{self._lease.token}:{call.sent_at}", number, final)
+        encoded.response = ResponsePlace(f"{self._lease.token}:{call.sent_at}", call.responses_stored, final)
+        call.responses_stored += 1
         self._responses.append(encoded)
         self.rows += segment.size if final else 0
         self._note_time(call)

@@ -63,10 +63,12 @@ def decide(call: FailedCall, settings: ModelSettings, jitter: float) -> Decision
         split = cause is Cause.DECLINED and call.waited > _SPLIT_JOBS_AFTER
         return Decision(Action.WAIT, call.attempts, wait_delay(call.waited, jitter), split)
 
+    if cause is Cause.MALFORMED:
+        if not call.several_jobs:
+            return Decision(Action.FAIL_JOB)
+        return Decision(Action.SEARCH if call.exclusive else Action.RETRY, call.attempts, split_jobs=True)
     if call.exclusive and (call.divisible or call.several_jobs):
         return Decision(Action.SEARCH if cause.is_crash else Action.HALVE)
-    if cause is Cause.MALFORMED and not call.several_jobs:
-        return Decision(Action.FAIL_JOB)
     if call.exclusive:
         # A model whose process is dead fails every row with the same message as the row that killed it.
         attempts = call.attempts + (cause is not Cause.MODEL_DEAD or call.model_was_alive)

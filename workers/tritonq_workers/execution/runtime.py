@@ -9,6 +9,7 @@ from typing import Any
 from tritonq.store.connection import Connection
 from tritonq.store.leases import Lease
 from tritonq.store.payloads import PayloadStore, RedisPayloads
+from tritonq_workers.execution.sharing import SharingByModel
 from tritonq_workers.planning.chunks import ClaimedJob, Clock
 from tritonq_workers.settings import WorkerSettings
 from tritonq_workers.triton.pool import ReplicaPools
@@ -36,5 +37,6 @@ class Runtime:
         self.settings, self.is_shutting_down, self.clock = settings, is_shutting_down, clock
         self.redis = Connection(settings)
         self.payloads: PayloadStore = RedisPayloads(self.redis)
+        self.sharing = SharingByModel(self.redis)
         self.pools = ReplicaPools(settings)
         self.leases: set[LeaseState] = set()

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from tritonq.core.codec import SequenceId
 from tritonq.core.tensors import Array
-from tritonq_workers.execution.calls import Answers, Call, CallContext, check_rows
-from tritonq_workers.planning.chunks import Chunk, ChunkKind, Segment
+from tritonq_workers.execution.calls import Answers, Call, CallContext
+from tritonq_workers.planning.chunks import Chunk, Segment
 from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.triton.failures import Cause, Failure, TritonError
 from tritonq_workers.triton.replica import Replica
@@ -26,7 +26,6 @@ _FREE_SLOT_SECONDS = 2.0
 
 class DecoupledResponse(NamedTuple):
     call: Call
-    number: int
     outputs: dict[str, Array]
     parameters: dict[str, Any]
     final: bool
@@ -80,7 +79,7 @@ class _StreamCall(Call):
         return response
 
     def _request(self, row: Segment, **parameters: bool | int | str) -> InferRequest:
-        has_axis_0 = self.context.spec.max_batch_size or self.chunk.kind is ChunkKind.WHOLE
+        has_axis_0 = self.context.spec.max_batch_size or self.whole
         tensors = row.tensors if has_axis_0 else {name: array[0, ...] for name, array in row.tensors.items()}
         request = self.context.request
         return request._replace(inputs=[tensors], parameters={**request.parameters, **parameters})
@@ -98,7 +97,7 @@ class DecoupledCall(_StreamCall):
             if self.context.spec.max_batch_size:
                 outputs = {name: a[0, ...] if a.shape[:1] == (1,) else a for name, a in outputs.items()}
             if outputs or parameters or final:
-                self.context.inbox.put(DecoupledResponse(self, self._received, outputs, parameters, final))
+                self.context.inbox.put(DecoupledResponse(self, outputs, parameters, final))
             self._received += 1
         return []
 
@@ -127,8 +126,7 @@ class SequenceCall(_StreamCall):
             outputs = self._receive().outputs
             if not self.context.spec.max_batch_size:
                 outputs = {name: array[None] for name, array in outputs.items()}
-            check_rows(outputs, 1)
-            answers.append((step, outputs))
+            answers.append((step, self._as_one_row(outputs)))
             self._received += 1
         return answers
 

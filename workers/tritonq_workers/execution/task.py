@@ -37,7 +37,7 @@ def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
     lease = Lease(runtime.redis, runtime.payloads, task_id, runtime.settings.lease_seconds)
     started_at = runtime.clock()
     try:
-        claim = lease.claim(message_id)
+        claim = lease.claim(message_id, runtime.sharing.allowed_models())
         if not claim.pending:
             lease.finish()
             return {"skipped": "its jobs have ended"}
@@ -139,14 +139,18 @@ class _Task:
         if not spec.max_batch_size:
             declared = runtime.settings.declared_batch_size(spec.name)
             settings = settings.model_copy(update={"batch_size": declared})
-        planner = Planner(spec, self._options, settings, pin.sorted, runtime.payloads.read_input)
+        sharing = runtime.sharing.of(spec, settings.share_requests)
+        if len(self._jobs) > 1:
+            sharing.ask_other_workers()
+        read = runtime.payloads.read_input
+        planner = Planner(spec, self._options, settings, pin.sorted, read, sharing.is_allowed)
         timeout_us = settings.triton_queue_timeout and round(1e6 * settings.triton_queue_timeout)
         scheduling = drop_none(priority=settings.triton_priority or None, timeout=timeout_us)
         parameters = {**self._options.parameters, **scheduling}
         request = InferRequest(
             spec.name, spec.version, self._options.outputs, parameters, tuple(trace_headers.items())
         )
-        calls = CallContext(spec, self._pool, request, self._state.inbox, runtime.clock)
+        calls = CallContext(spec, self._pool, request, self._state.inbox, runtime.clock, sharing)
         in_flight = InFlightCalls(runtime, calls, self._state, self._buffer)
         return TaskContext(
             self._claim, self._jobs, self._state, planner, in_flight, self._buffer, calls.clock

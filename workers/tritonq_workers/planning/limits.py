@@ -18,12 +18,15 @@ def permit_range(spec: ModelSpec, replicas: int, settings: ModelSettings) -> tup
         return settings.max_in_flight, settings.max_in_flight
     if spec.sequence_slots:
         fixed = replicas * min(spec.sequence_slots, _MOST_SEQUENCES_PER_REPLICA)
-    elif spec.decoupled:
+    elif spec.decoupled or (spec.one_row_requests and not spec.max_batch_size):
         fixed = replicas * _MOST_STREAMS_PER_REPLICA + 1
     else:
         # Each instance has a chunk to run and the next one waiting, however slow they are.
         instances = replicas * spec.instances
-        return 2 * instances + 1, _MOST_PER_INSTANCE * instances + 1
+        fewest = 2 * instances
+        if spec.one_row_requests and spec.merges_requests:  # It takes a request for each row of a batch.
+            fewest = max(fewest, replicas * min(2 * spec.max_batch_size, _MOST_PER_INSTANCE))
+        return fewest + 1, _MOST_PER_INSTANCE * instances + 1
     return fixed, fixed
 
 

@@ -14,7 +14,7 @@ from tritonq.core.tensors import DTYPES, Array
 from tritonq_workers.planning import validation
 from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob, Segment, pack_rows
 from tritonq_workers.planning.order import running_order, uniform_runs
-from tritonq_workers.planning.spec import ModelSpec, TensorSpec
+from tritonq_workers.planning.spec import PROMPT, ModelSpec, TensorSpec
 from tritonq_workers.planning.validation import JobRejected, convert, match_inputs, shape_rows, shape_whole
 from tritonq_workers.settings import ModelSettings
 
@@ -31,10 +31,12 @@ class Planner:
     settings: ModelSettings
     by_length: bool
     read: ReadInput
+    may_share: Callable[[], bool] = lambda: False
+    """Returns whether rows of several jobs may go in one chunk. That can change while the task runs."""
 
     def __post_init__(self) -> None:
         spec, asked = self.spec, self.options.batch_size
-        limits = [spec.max_batch_size, asked, self.settings.batch_size]
+        limits = [spec.max_batch_size, asked, self.settings.batch_size, int(spec.one_row_requests)]
         self.chunk_rows = min(filter(None, limits), default=1)
         if spec.sequence_slots:
             self.kind = ChunkKind.SEQUENCE
@@ -42,6 +44,8 @@ class Planner:
             self.kind, self.chunk_rows = ChunkKind.DECOUPLED, 1
         else:
             self.kind = ChunkKind.BATCH if any(limits) else ChunkKind.WHOLE
+        self._axis_0_is_rows = self.kind is ChunkKind.BATCH and not spec.max_batch_size
+        """The model has no batch axis, but the job has declared the first of its dims as rows."""
         self._last: tuple[ClaimedJob, int, Block, Array | None] | None = None
         self._valid_forms: dict[object, list[str]] = {}
         """The forms of small inputs that needed no conversion, with the model's names for their tensors."""
@@ -50,24 +54,21 @@ class Planner:
         self, jobs: Sequence[ClaimedJob], reject: Callable[[ClaimedJob, JobRejected], None]
     ) -> Iterator[Chunk]:
         """Yields a task's chunks, reading blocks as it goes. A rejected job does not stop the others."""
-        # Rows of several jobs share a chunk only where the model itself says that axis 0 is a batch.
         if self.kind is not ChunkKind.BATCH or not self.spec.max_batch_size:
             return _from_each(jobs, self.chunks_in, reject)
         if self.by_length and any(each.datatype == "BYTES" for each in self.spec.inputs.values()):
             jobs = sorted(jobs, key=lambda job: job.row_bytes)
-        return self._pack(_from_each(jobs, self._segments, reject))
+        return self._batches(iter(jobs), reject)
 
     def chunks_in(self, job: ClaimedJob, span: Span) -> Iterator[Chunk]:
         if job.whole is None:
-            job.whole = (
-                self._fits_whole(job) if self.kind is ChunkKind.DECOUPLED else self.kind is ChunkKind.WHOLE
-            )
-        if self.kind is ChunkKind.BATCH:
+            job.whole = self.kind is ChunkKind.WHOLE or self._fits_whole(job)
+        if job.whole:
+            yield self._whole(job)
+        elif self.kind is ChunkKind.BATCH:
             yield from self._pack(self._segments(job, span))
         elif self.kind is ChunkKind.SEQUENCE:
             yield from self._sequences(job, span)
-        elif job.whole:
-            yield self._whole(job)
         else:
             for segment in self._segments(job, span):
                 yield from (Chunk(self.kind, [segment.cut(at, at + 1)]) for at in range(segment.size))
@@ -80,12 +81,20 @@ class Planner:
 
     def empty_outputs(self) -> dict[str, Array]:
         """Returns zero rows of each requested output, with 0 for a dimension that varies."""
-        skip = self.kind is ChunkKind.BATCH and not self.spec.max_batch_size
+        skip = self._axis_0_is_rows
         return {
             name: np.empty([0, *(max(0, dim) for dim in each.dims[skip:])], DTYPES[each.datatype])
             for name, each in self.spec.outputs.items()
             if name in (self.options.outputs or self.spec.outputs)
         }
+
+    def _batches(
+        self, jobs: Iterator[ClaimedJob], reject: Callable[[ClaimedJob, JobRejected], None]
+    ) -> Iterator[Chunk]:
+        for job in jobs:
+            together = [job, *jobs] if self.may_share() else [job]
+            for chunk in self._pack(_from_each(together, self._segments, reject)):
+                yield from [chunk] if self.may_share() else chunk.by_job()
 
     def _pack(self, segments: Iterable[Segment]) -> Iterator[Chunk]:
         return pack_rows(segments, self.chunk_rows, self.settings.max_chunk_bytes)
@@ -119,13 +128,25 @@ class Planner:
                 yield Segment(job, first + start, first + stop, converted, rows)
 
     def _shape(self, array: Array, wanted: TensorSpec, first_row: int) -> Array:
-        if self.kind is ChunkKind.BATCH and not self.spec.max_batch_size:
-            wanted = replace(wanted, dims=wanted.dims[1:])  # The job has declared the model's axis 0 as rows.
-        return shape_rows(array, wanted, first_row)
+        if self.kind is not ChunkKind.BATCH or self.spec.max_batch_size:
+            return shape_rows(array, wanted, first_row)
+        if array.ndim <= len(wanted.dims):
+            return shape_rows(array, replace(wanted, dims=wanted.dims[1:]), first_row)
+        self._axis_0_is_rows = False  # Each row has all of the model's dims.
+        rows = shape_rows(array, wanted, first_row)
+        if self.chunk_rows > 1:
+            raise JobRejected(
+                f"each row of input {wanted.name!r} is all that one request to model {self.spec.name!r} "
+                "holds (max_batch_size 0): pass batch_size=1"
+            )
+        return rows
 
     def _fits_whole(self, job: ClaimedJob) -> bool:
-        """A decoupled model with no batch axis gets a request a row, if it cannot take the input whole."""
-        if self.spec.max_batch_size or self.options.batch_size or self.settings.batch_size:
+        """A decoupled model with no batch axis gets its input whole if it can, as does a single prompt."""
+        spec, has_batch_size = self.spec, self.options.batch_size or self.settings.batch_size
+        if spec.max_batch_size or has_batch_size or self.kind is ChunkKind.SEQUENCE:
+            return False
+        if spec.one_row_requests and (job.record.lengths or {}).get(PROMPT, job.record.rows) > 1:
             return False
         if job.record.lengths:
             return True
@@ -210,7 +231,7 @@ class Planner:
             raise JobRejected(
                 f"input block {number} is damaged ({why}): submit the job again", "data_lost"
             ) from None
-        reorder = self.kind is ChunkKind.BATCH and job.record.rows > 1
+        reorder = self.kind is ChunkKind.BATCH and job.record.rows > 1 and not job.record.lengths
         order = running_order(block.tensors, by_length=self.by_length) if reorder else None
         self._last = (job, number, block, order)
         return block, order

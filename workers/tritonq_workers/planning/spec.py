@@ -8,6 +8,8 @@ from typing import Any
 
 Config = Mapping[str, Any]
 """A model configuration in Triton's JSON form."""
+PROMPT = "text_input"
+_PER_ROW_BATCH_INPUTS = ("BATCH_ITEM_SHAPE", "BATCH_ITEM_SHAPE_FLATTEN")
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,7 @@ class TensorSpec:
     dims: tuple[int, ...]
     """Without the batch axis. -1 is any size."""
     optional: bool = False
+    is_shape_tensor: bool = False
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return shape == self.dims or (
@@ -37,6 +40,10 @@ class ModelSpec:
     instances: int = 1
     merges_requests: bool = False
     """Triton may run two of our requests as one batch, so one can fail for the other's row."""
+    dynamic_batching: bool = False
+    """The model, or every step of an ensemble, declares that requests may be joined along axis 0."""
+    one_row_requests: bool = False
+    """The model would misread or refuse a request of several rows."""
     decoupled: bool = False
     sequence_slots: int = 0
     """How many sequences one replica runs at once. 0 for a stateless model."""
@@ -45,7 +52,7 @@ class ModelSpec:
 
     @classmethod
     def parse(cls, config: Config, version: str, steps: Sequence[ModelSpec] = ()) -> ModelSpec:
-        """An ensemble is stateful or batched dynamically if any of its `steps` is."""
+        """An ensemble is stateful, merges requests or takes single rows if any of its `steps` does."""
         max_batch_size = int(config.get("max_batch_size", 0))
         groups = config.get("instance_group", ())
         instances = sum(group.get("count", 1) * max(1, len(group.get("gpus", ()))) for group in groups)
@@ -61,6 +68,9 @@ class ModelSpec:
             merges_requests="dynamic_batching" in config
             or "sequence_batching" in config
             or any(step.merges_requests for step in steps),
+            dynamic_batching="dynamic_batching" in config
+            or (bool(steps) and all(step.dynamic_batching for step in steps)),
+            one_row_requests=_takes_one_row(config) or any(step.one_row_requests for step in steps),
             decoupled=config.get("model_transaction_policy", {}).get("decoupled", False),
             sequence_slots=min((step.sequence_slots for step in stateful), default=slots * instances),
             sequence_id_type=next(
@@ -76,6 +86,19 @@ def step_models(config: Config) -> list[tuple[str, str]]:
     return list(dict.fromkeys((name, str(version) if version > 0 else "") for name, version in versions))
 
 
+def _takes_one_row(config: Config) -> bool:
+    inputs = _tensors(config.get("input", ()))
+    if not config.get("max_batch_size"):
+        # vLLM and TensorRT-LLM's LLM API read only the first prompt, whatever their dims say.
+        return PROMPT in inputs and any(name.startswith("sampling_param") for name in inputs)
+    # The other kinds of batch input count a whole request as one item.
+    counts_requests = any(
+        each.get("kind") not in _PER_ROW_BATCH_INPUTS for each in config.get("batch_input", ())
+    )
+    is_tensorrt_llm_engine = {"input_ids", "input_lengths", "request_output_len"} <= inputs.keys()
+    return counts_requests or is_tensorrt_llm_engine or any(each.is_shape_tensor for each in inputs.values())
+
+
 def _datatype(config_type: str) -> str:
     return config_type.removeprefix("TYPE_").replace("STRING", "BYTES")
 
@@ -87,6 +110,7 @@ def _tensors(tensors: Sequence[Config]) -> dict[str, TensorSpec]:
             _datatype(tensor["data_type"]),
             tuple(int(dim) for dim in tensor.get("dims", ())),
             tensor.get("optional", False),
+            tensor.get("is_shape_tensor", False),
         )
         for tensor in tensors
     }

@@ -63,9 +63,12 @@ def shape_whole(array: Array, wanted: TensorSpec) -> Array:
         return array
     if array.ndim == 1 and wanted.dims[1:] == (1,) and wanted.fits((len(array), 1)):
         return array.reshape(-1, 1)
+    remedy = "the job's batch_size splits axis 0"
+    if wanted.fits(array.shape[1:]):
+        remedy = "batch_size=1 makes each row a request"
     raise JobRejected(
         f"input {wanted.name!r} has shape {list(array.shape)}, but the model expects {list(wanted.dims)}: it "
-        "has max_batch_size 0, so it gets the input whole unless the job's batch_size splits axis 0"
+        f"has max_batch_size 0, so it gets the input whole unless {remedy}"
     )
 
 

@@ -71,9 +71,13 @@ class Contents:
     """Messages that tell the user what was left out or assumed."""
 
 
-def targets_of(model: ModelInfo) -> list[Target]:
+def targets_of(model: ModelInfo, batch_size: int | None = None) -> list[Target]:
+    def row_dims(shape: list[int]) -> tuple[int, ...]:
+        """A request of one row cannot fill an axis 0 of several values, so those are in the row."""
+        return tuple(shape if batch_size == 1 and shape[0] > 1 else shape[1:])
+
     optional = {each["name"] for each in model.config.get("input", ()) if each.get("optional")}
     return [
-        Target(each["name"], each["datatype"], tuple(each["shape"][1:]), each["name"] in optional)
+        Target(each["name"], each["datatype"], row_dims(each["shape"]), each["name"] in optional)
         for each in model.metadata.get("inputs", ())
     ]

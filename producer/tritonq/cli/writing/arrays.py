@@ -139,11 +139,9 @@ def _data(column: SpilledColumn, count: int, dtype: np.dtype[Any]) -> Iterator[b
 
 
 def _row_shapes(column: SpilledColumn, count: int) -> Iterator[bytes]:
-    """Yields each row's shape, padded in front with ones to the same rank. A missing row has zeros."""
-    rank = len(column.row_shape)
+    """Yields each row's shape. A missing row has zeros."""
     for rows, shape, _ in column.runs(count):
-        padded = [0] * rank if shape is None else [*[1] * rank, *shape][-rank:]
-        yield np.array(padded, np.int64).tobytes() * rows
+        yield np.array([0] * len(column.row_shape) if shape is None else shape, np.int64).tobytes() * rows
 
 
 def _entry(array: Array) -> _Entry:

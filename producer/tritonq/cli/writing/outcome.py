@@ -35,7 +35,7 @@ class Outcome:
 
 
 def from_parts(parts: Iterable[Part], *, decoupled: bool, fixed: bool) -> Iterator[RowGroup]:
-    """`fixed` says that the model declares a size for axis 0 of an output."""
+    """`fixed` says that the model took its input whole, and declares a size for axis 0 of an output."""
     if decoupled:
         return _by_row(parts)
     return (_group(part.start, part.stop, part.errors, part.outputs, fixed) for part in parts)

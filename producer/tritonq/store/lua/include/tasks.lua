@@ -27,10 +27,11 @@ function tasks.find(id)
   return task and script.swap_names(task, STORED_NAMES)
 end
 
--- Returns the task named by the arguments `task` and `token`, if that token still holds its lease.
+-- Returns the task named by the arguments `task` and `token`, if that token still holds its lease. The lease
+-- is also lost if Redis has forgotten one of its `locks` on sequence ids, since another task may have had it.
 function tasks.leased()
   local task = tasks.find(script.args.task)
-  return task and task.token == script.args.token and task
+  return task and task.token == script.args.token and #(task.sequence_locks or {}) >= script.args.locks and task
 end
 
 function tasks.save(task)

@@ -24,11 +24,13 @@ end
 local function append(job, piece)
   local output, field, response = script.key('output', job.id), 'row:' .. piece.start, piece.response
   local row = cjson.decode(redis.call('HGET', output, field) or '{"attempt":0,"last":-1}')
+  -- An earlier number is a repeat. A later one means that Redis has lost responses in a restart: the rest of
+  -- that call is ignored, so the row is not committed and runs again.
+  if response.number ~= (row.call == response.call and row.count or 0) then return end
   if row.call ~= response.call then
     empty_entries(output, row.last)
     row = {attempt = row.attempt + 1, call = response.call, count = 0, last = -1}
   end
-  if response.number < row.count then return end
 
   local entry = row.attempt .. ',' .. row.last .. ',' .. script.blob(piece.blob)
   row.count, row.last = response.number + 1, job.responses or 0

@@ -1,5 +1,5 @@
 -- Gives a worker the lease on a task, and permits, if it has the task's newest message and a permit is free.
--- Arguments: task, message, token, lease_ms.
+-- Arguments: task, message, token, lease_ms, and sharing: the models whose jobs this worker joins in one request.
 -- Returns {'refused' or 'newer', why}, or {'filling'} (ask again shortly), or {'claimed', the `Claim` as JSON,
 --   the job spans, and for a single span its job's record and small input}. The worker reads the records of
 --   several jobs by itself, since time in Lua blocks all of Redis.
@@ -40,8 +40,9 @@ local function permits_to_grant()
   if task.parent then return math.min(free, math.ceil(permits.per_slice(task.model))) end
   local _, slice_limit = permits.limits(task.model)
   local entry = catalog.entry(task.model)
-  local chunk_rows = cjson.decode(task.request).batch_size or entry and entry.chunk_rows
-  return math.min(free, slice_limit, math.max(1, chunk_rows and math.ceil(rows / chunk_rows) or #job_spans))
+  local chunk_rows = math.min(cjson.decode(task.request).batch_size or rows, entry and entry.chunk_rows or rows)
+  local chunks = math.max(args.sharing[task.model] and 1 or #job_spans, math.ceil(rows / math.max(1, chunk_rows)))
+  return math.min(free, slice_limit, math.max(1, chunks))
 end
 
 if not repeated then
