@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.models import add_model
+from tests.models import add_model, config, tensor
 from tests.models.ordinary import DYNAMIC, LLMS, by_request, ensemble
 from tests.site import Site
 from tests.waiting import eventually
@@ -21,6 +21,10 @@ MODELS = LLMS | {
     "batching": by_request("rows", 8, DYNAMIC),
     "ragged": by_request("normalize", 8, DYNAMIC, dims=[-1]),
     "ragged_ensemble": ensemble("ragged", 8, dims=[-1]),
+    "scale": (
+        "scale.py",
+        config(0, [tensor("X", "FP32", [1, 2]), tensor("BY", "FP32", [1])], [tensor("TOTAL", "FP32", [2])]),
+    ),
     "fixed": by_request("rows", 0, dims=[4]),
 }
 TWO_OBJECTS, ONE_OBJECT, NO_OBJECT = [2, 7], [1, 9], [0, 8]
@@ -118,6 +122,12 @@ def test_rows_with_all_of_the_models_dims_are_a_request_each(client):
         result = client.infer("fixed", some, batch_size=1, timeout=30)
         assert result["Y"].tolist() == (2 * np.array(some)).tolist()
     assert client.infer("fixed", rows[0], timeout=30)["Y"].tolist() == [2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("by", [[10], [[10]]])
+def test_the_added_axis_does_not_depend_on_how_a_single_value_is_written(client, by):
+    result = client.infer("scale", {"X": [[[1, 2]]], "BY": by}, batch_size=1, timeout=30)
+    assert result["TOTAL"].tolist() == [[10, 20]]
 
 
 @pytest.mark.parametrize(

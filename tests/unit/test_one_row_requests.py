@@ -40,3 +40,9 @@ def test_a_shape_tensor_is_sent_with_no_batch_axis():
     model = spec(input=[X, SHAPE])
     bare = _without_row_axis({"X": np.ones((1, 3)), "SHAPE": np.array([[4, 5]])}, model)
     assert (model.one_row_requests, list(bare), bare["SHAPE"].tolist()) == (True, ["SHAPE"], [4, 5])
+
+
+def test_an_ensemble_with_no_batch_axis_keeps_its_input_whole_unless_it_takes_prompts():
+    step, prompts = spec(batch_input=[{}]), X | {"name": "text_input"}
+    assert not spec(steps=[step], max_batch_size=0).one_row_requests
+    assert spec(steps=[step], max_batch_size=0, input=[prompts]).one_row_requests

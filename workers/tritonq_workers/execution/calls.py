@@ -76,7 +76,10 @@ class UnaryCall(Call):
         if (spec.one_row_requests or not spec.max_batch_size) and (
             bare := _without_row_axis(inputs[0], spec)
         ):
-            self._outputs_lack_row_axis = not spec.max_batch_size and len(bare) == len(inputs[0])
+            has_required = any(not spec.inputs[name].optional for name in bare)
+            self._outputs_lack_row_axis = not spec.max_batch_size and (
+                has_required or len(bare) == len(inputs[0])
+            )
             inputs = [inputs[0] | bare]
         request = context.request._replace(inputs=inputs)
         self._pending = replica.transport.infer(request, min(timeout, self._time_left))
@@ -91,7 +94,7 @@ class UnaryCall(Call):
             outputs = self._pending.result().outputs
         except TritonError as error:
             return self._timed_out() if error.failure.cause is Cause.TIMEOUT else error.failure
-        chunk, sharing = self.chunk, self.context.sharing
+        chunk, sharing, asked = self.chunk, self.context.sharing, self.context.request.outputs
         if self._outputs_lack_row_axis:
             outputs = {name: array[None] for name, array in outputs.items()}
         if self.whole:
@@ -105,9 +108,9 @@ class UnaryCall(Call):
                 f"output {name!r} has shape {list(outputs[name].shape)} for a chunk of {chunk.size} rows, so "
                 "its rows cannot be matched to the input's: pass batch_size=1 to get each row's own answer",
             )
-        if not sharing.is_allowed() and any(segment.job is not chunk.job for segment in chunk.segments):
+        if not sharing.is_allowed(asked) and any(segment.job is not chunk.job for segment in chunk.segments):
             return Failure(Cause.MALFORMED, "the model's answers can no longer be divided among jobs")
-        sharing.note_aligned()
+        sharing.note_aligned(asked)
         return _divided(outputs, chunk)
 
 

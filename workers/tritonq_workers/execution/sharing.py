@@ -4,6 +4,8 @@ An answer is divided among the jobs by axis 0. If that axis is something else, s
 detector found, and its length happens to match, then one job would get another's output.
 """
 
+from collections.abc import Sequence
+
 from tritonq.store import catalog
 from tritonq.store.connection import Connection
 from tritonq_workers.planning.spec import ModelSpec
@@ -12,42 +14,56 @@ ALIGNED_ANSWERS_NEEDED = 20
 
 
 class Sharing:
-    """What this process knows of one model version. An answer is aligned if axis 0 matches its request's."""
+    """What this process knows of one model version. An answer is aligned if axis 0 matches its request's.
+
+    `outputs` are those that a task asks for, or none for all.
+    """
 
     def __init__(self, redis: Connection, spec: ModelSpec, share_requests: bool | None) -> None:
-        self._redis, self._model, self._version = redis, spec.name, spec.version
-        self._possible = spec.dynamic_batching if share_requests is None else share_requests
-        self._possible &= not spec.one_row_requests
-        self._answers_needed = 0 if share_requests else ALIGNED_ANSWERS_NEEDED
+        self._redis, self.spec = redis, spec
+        self._possible = spec.takes_batches and (
+            spec.dynamic_batching if share_requests is None else share_requests
+        )
+        self._answers_needed = {} if share_requests else dict.fromkeys(spec.outputs, ALIGNED_ANSWERS_NEEDED)
         self._misaligned = False
 
-    def is_allowed(self) -> bool:
-        return self._possible and self._answers_needed <= 0 and not self._misaligned
+    def is_allowed(self, outputs: Sequence[str] = ()) -> bool:
+        proven = self._answers_needed.keys().isdisjoint(outputs) if outputs else not self._answers_needed
+        return self._possible and proven and not self._misaligned
 
     def ask_other_workers(self) -> None:
-        if self._possible and catalog.is_misaligned(self._redis, self._model, self._version):
+        if self._possible and catalog.is_misaligned(self._redis, self.spec.name, self.spec.version):
             self._misaligned = True
 
-    def note_aligned(self) -> None:
-        self._answers_needed -= 1
+    def note_aligned(self, outputs: Sequence[str]) -> None:
+        # Threads that race here can only lose a count, which errs on the safe side.
+        self._answers_needed = {
+            name: left
+            for name, needed in self._answers_needed.items()
+            if (left := needed - (not outputs or name in outputs))
+        }
 
     def note_misaligned(self) -> None:
         already_known, self._misaligned = self._misaligned, True
         if not already_known:
-            catalog.mark_misaligned(self._redis, self._model, self._version)
+            catalog.mark_misaligned(self._redis, self.spec.name, self.spec.version)
 
 
 class SharingByModel:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
-        self._known: dict[tuple[str, str], tuple[ModelSpec, Sharing]] = {}
+        self._by_version: dict[tuple[str, str], Sharing] = {}
+        self._last_used: dict[str, tuple[Sharing, Sequence[str]]] = {}
 
-    def of(self, spec: ModelSpec, share_requests: bool | None) -> Sharing:
+    def of(self, spec: ModelSpec, share_requests: bool | None, outputs: Sequence[str]) -> Sharing:
         """A model that is reloaded with another configuration has to prove itself again."""
-        key = spec.name, spec.version
-        if key not in self._known or self._known[key][0] != spec:
-            self._known[key] = spec, Sharing(self._redis, spec, share_requests)
-        return self._known[key][1]
+        sharing = self._by_version.get((spec.name, spec.version))
+        if sharing is None or sharing.spec != spec:
+            sharing = self._by_version[spec.name, spec.version] = Sharing(self._redis, spec, share_requests)
+        self._last_used[spec.name] = sharing, outputs
+        return sharing
 
     def allowed_models(self) -> dict[str, bool]:
-        return {spec.name: True for spec, sharing in list(self._known.values()) if sharing.is_allowed()}
+        """Returns the models whose next task will probably share requests."""
+        last_used = list(self._last_used.items())
+        return {name: True for name, (sharing, outputs) in last_used if sharing.is_allowed(outputs)}

@@ -1,6 +1,7 @@
 """Runs one task: claims it, finds its model, sends its chunks, and hands back the rows that are left."""
 
 import logging
+from functools import partial
 from typing import Any
 
 from tritonq.core.errors import ScriptError, StoreUnavailable
@@ -139,11 +140,11 @@ class _Task:
         if not spec.max_batch_size:
             declared = runtime.settings.declared_batch_size(spec.name)
             settings = settings.model_copy(update={"batch_size": declared})
-        sharing = runtime.sharing.of(spec, settings.share_requests)
+        sharing = runtime.sharing.of(spec, settings.share_requests, self._options.outputs)
         if len(self._jobs) > 1:
             sharing.ask_other_workers()
-        read = runtime.payloads.read_input
-        planner = Planner(spec, self._options, settings, pin.sorted, read, sharing.is_allowed)
+        read, may_share = runtime.payloads.read_input, partial(sharing.is_allowed, self._options.outputs)
+        planner = Planner(spec, self._options, settings, pin.sorted, read, may_share)
         timeout_us = settings.triton_queue_timeout and round(1e6 * settings.triton_queue_timeout)
         scheduling = drop_none(priority=settings.triton_priority or None, timeout=timeout_us)
         parameters = {**self._options.parameters, **scheduling}

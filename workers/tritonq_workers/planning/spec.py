@@ -50,6 +50,13 @@ class ModelSpec:
     sequence_id_type: str | None = None
     """The type of correlation id that a stateful model reads, if it reads one."""
 
+    @property
+    def takes_batches(self) -> bool:
+        """Whether one request can hold several unrelated rows."""
+        return self.max_batch_size > 1 and not (
+            self.one_row_requests or self.decoupled or self.sequence_slots
+        )
+
     @classmethod
     def parse(cls, config: Config, version: str, steps: Sequence[ModelSpec] = ()) -> ModelSpec:
         """An ensemble is stateful, merges requests or takes single rows if any of its `steps` does."""
@@ -70,7 +77,7 @@ class ModelSpec:
             or any(step.merges_requests for step in steps),
             dynamic_batching="dynamic_batching" in config
             or (bool(steps) and all(step.dynamic_batching for step in steps)),
-            one_row_requests=_takes_one_row(config) or any(step.one_row_requests for step in steps),
+            one_row_requests=_takes_one_row(config, steps),
             decoupled=config.get("model_transaction_policy", {}).get("decoupled", False),
             sequence_slots=min((step.sequence_slots for step in stateful), default=slots * instances),
             sequence_id_type=next(
@@ -86,17 +93,18 @@ def step_models(config: Config) -> list[tuple[str, str]]:
     return list(dict.fromkeys((name, str(version) if version > 0 else "") for name, version in versions))
 
 
-def _takes_one_row(config: Config) -> bool:
-    inputs = _tensors(config.get("input", ()))
+def _takes_one_row(config: Config, steps: Sequence[ModelSpec]) -> bool:
+    inputs, inherited = _tensors(config.get("input", ())), any(step.one_row_requests for step in steps)
     if not config.get("max_batch_size"):
-        # vLLM and TensorRT-LLM's LLM API read only the first prompt, whatever their dims say.
-        return PROMPT in inputs and any(name.startswith("sampling_param") for name in inputs)
+        # With no batch axis, only prompts are known to be rows. TensorRT-LLM's LLM API reads just the first.
+        return PROMPT in inputs and (inherited or any(name.startswith("sampling_param_") for name in inputs))
     # The other kinds of batch input count a whole request as one item.
     counts_requests = any(
         each.get("kind") not in _PER_ROW_BATCH_INPUTS for each in config.get("batch_input", ())
     )
     is_tensorrt_llm_engine = {"input_ids", "input_lengths", "request_output_len"} <= inputs.keys()
-    return counts_requests or is_tensorrt_llm_engine or any(each.is_shape_tensor for each in inputs.values())
+    has_shape_tensor = any(each.is_shape_tensor for each in inputs.values())
+    return inherited or counts_requests or is_tensorrt_llm_engine or has_shape_tensor
 
 
 def _datatype(config_type: str) -> str:

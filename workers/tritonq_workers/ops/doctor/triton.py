@@ -74,10 +74,7 @@ def _check_model(model: str, pool: ReplicaPool, settings: ModelSettings) -> Iter
         yield ok(f"model {model!r} version {version} is ready")
     yield from _check_fit(model, described, settings)
     spec = described.spec
-    plain_batches = spec.max_batch_size > 1 and not (
-        spec.one_row_requests or spec.decoupled or spec.sequence_slots
-    )
-    if plain_batches and not spec.dynamic_batching and settings.share_requests is None:
+    if spec.takes_batches and not spec.dynamic_batching and settings.share_requests is None:
         yield ok(
             f"model {model!r} has no dynamic_batching, so each small job gets a request of its own: if row i "
             "of every output depends only on row i of the input, share_requests = true makes them faster"
