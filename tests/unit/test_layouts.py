@@ -12,7 +12,7 @@ from tritonclient.grpc import service_pb2
 
 from tritonq.core.codec import Block, Piece, Unreadable, encode_joined
 from tritonq.core.tensors import BFLOAT16, DATATYPES, DTYPES
-from tritonq.store import connection
+from tritonq.store import exchange
 from tritonq_workers.triton.grpc import wire
 from tritonq_workers.triton.transport import InferRequest
 
@@ -113,4 +113,4 @@ def test_a_value_in_parts_is_the_command_that_hiredis_packs(values):
         each for parts in values for each in (("HSET", "é", 10, list(map(memoryview, parts))), ("X",))
     ]
     whole = [each for parts in values for each in (("HSET", "é", 10, b"".join(parts)), ("X",))]
-    assert b"".join(connection._packed(commands)) == b"".join(map(hiredis.pack_command, whole))
+    assert b"".join(exchange.packed(commands)) == b"".join(map(hiredis.pack_command, whole))

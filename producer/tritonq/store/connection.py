@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import hiredis
 import redis
 from redis import exceptions
 from redis.backoff import NoBackoff
@@ -18,9 +17,7 @@ from tritonq.core.errors import QueueFull, StoreUnavailable
 from tritonq.core.per_process import PerProcess
 from tritonq.core.redis_address import RedisAddress
 from tritonq.core.settings import ClientSettings
-
-Command = Sequence[str | bytes | int | list[memoryview]]
-"""A large value may come last as a list of buffers, which are sent without being copied."""
+from tritonq.store.exchange import Command, exchange
 
 _log = logging.getLogger("tritonq")
 _POOL_SIZE = 16
@@ -37,21 +34,20 @@ class Outage(StoreUnavailable):
 
 
 class _Pool:
-    """Lends a bounded number of connections, the last used first. None stands for one not yet opened."""
+    """The idle connections, and the places that bound their number. A caller holds a place to use one."""
 
     def __init__(self) -> None:
         self.idle: list[Any] = []
-        self._places: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self.places: queue.SimpleQueue[None] = queue.SimpleQueue()
         for _ in range(_POOL_SIZE):
-            self.put(None)
+            self.places.put(None)
 
-    def get(self) -> Any:
-        self._places.get()
-        return self.idle.pop()
-
-    def put(self, link: Any) -> None:
-        self.idle.append(link)
-        self._places.put(None)
+    def take_idle(self) -> Any:
+        """Returns the connection that was used last, or None."""
+        try:
+            return self.idle.pop()
+        except IndexError:
+            return None
 
 
 class Connection:
@@ -144,32 +140,38 @@ class Connection:
 
     def close(self) -> None:
         pool = self._pool.take()
-        for link in filter(None, pool.idle if pool else ()):
+        while pool and (link := pool.take_idle()):
             link.disconnect()
 
     def _send(self, commands: Sequence[Command]) -> list[Any]:
-        pool = self._pool.get()
-        link = pool.get()
+        pool, link = self._pool.get(), None
+        place: list[None] = []
         try:
+            # A signal handler may raise after any call. This one takes a place and notes it in a single step.
+            place.extend(map(queue.SimpleQueue.get, (pool.places,)))
+            link = pool.take_idle()
             if link is not None and self.moved(link):
                 link.disconnect()
                 link = None
             link = link or self.open()
             if not self.ever_reached:
                 self._inspect(link)
-            return _exchange(link, commands)
+            replies = exchange(link, commands)
         except BaseException:
             # Replies may still be on their way, and the next caller must not read them as its own.
             if link is not None:
                 link.disconnect()
-            link = None
             raise
+        else:
+            pool.idle.append(link)
+            return replies
         finally:
-            pool.put(link)
+            if place:
+                pool.places.put(None)
 
     def _inspect(self, link: Any) -> None:
         try:
-            info = _fields(_exchange(link, [("INFO",)])[0])
+            info = _fields(exchange(link, [("INFO",)])[0])
         except exceptions.NoPermissionError:
             info = {}
         check_version(info, self.address)
@@ -209,29 +211,6 @@ def check_version(info: dict[str, str], address: RedisAddress) -> None:
     version = info.get("redis_version")
     if version and int(version.split(".")[0]) < _OLDEST_REDIS:
         raise StoreUnavailable(f"Redis at {address} is version {version}: use Redis 7 or Valkey")
-
-
-def _exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
-    link.send_packed_command(_packed(commands), check_health=False)
-    replies = [link.read_response() for _ in commands]
-    for command, reply in zip(commands, replies, strict=True):
-        for each in reply if command[0] == "EXEC" else ():
-            if isinstance(each, exceptions.RedisError):
-                raise each
-    return replies
-
-
-def _packed(commands: Sequence[Any]) -> list[Any]:
-    packed: list[Any] = [b""]
-    for command in commands:
-        if isinstance(parts := command[-1], list):
-            with_no_value: Any = (*command[:-1], b"")
-            up_to_length = hiredis.pack_command(with_no_value).removesuffix(b"0\r\n\r\n")
-            packed[-1] += b"%b%d\r\n" % (up_to_length, sum(map(len, parts)))
-            packed += [*parts, b"\r\n"]
-        else:
-            packed[-1] += hiredis.pack_command(tuple(command))
-    return packed
 
 
 def _fields(info: bytes) -> dict[str, str]:

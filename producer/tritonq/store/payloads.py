@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
-from tritonq.store.connection import Command, Connection
+from tritonq.store.connection import Connection
+from tritonq.store.exchange import Command
 from tritonq.store.scripts import Script
 
 SMALL_BYTES = 64 * 1024
@@ -13,6 +14,7 @@ Field = int | str
 """A part of a job's input: a block's number, "index" or "cuts"."""
 _KEEP_UPLOAD = Script("jobs/keep_upload")
 _PIPELINED_BYTES = 8 << 20
+_SLOWEST_BYTES_PER_MS = 100
 
 
 class PayloadStore(Protocol):
@@ -48,8 +50,12 @@ class RedisPayloads:
         # Several blocks are sent before any reply is read, so Redis stores one while the next is on its way.
         for field, buffers in fields:
             value = [view.cast("B") for buffer in buffers if (view := memoryview(buffer)).nbytes]
+            length = sum(map(len, value))
+            if (transfer_ms := length // _SLOWEST_BYTES_PER_MS) > UPLOAD_TTL_MS:
+                # One huge row on a slow link must not outlast its upload.
+                commands.append(_KEEP_UPLOAD.command(self._redis, id=job_id, ttl_ms=transfer_ms))
             commands += [("MULTI",), ("HSET", key, field, value), keep, ("EXEC",)]
-            if (size := size + sum(map(len, value))) >= _PIPELINED_BYTES:
+            if (size := size + length) >= _PIPELINED_BYTES:
                 _KEEP_UPLOAD.send(self._redis, commands)
                 commands, size = [], 0
         if commands:

@@ -12,7 +12,8 @@ from redis.exceptions import NoScriptError, ResponseError
 
 from tritonq.core.errors import ScriptError
 from tritonq.core.options import drop_none
-from tritonq.store.connection import Command, Connection
+from tritonq.store.connection import Connection
+from tritonq.store.exchange import Command
 
 _FOLDER = files("tritonq.store") / "lua"
 _CLOSING = "end local reply = main() for _, write in ipairs(script.at_exit) do write() end return reply"

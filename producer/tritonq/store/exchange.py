@@ -1,0 +1,88 @@
+"""Writes commands to one Redis connection, and reads their replies."""
+
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import hiredis
+from redis import exceptions
+
+T = TypeVar("T")
+Command = Sequence[str | bytes | int | list[memoryview]]
+"""A large value may come last as a list of buffers, which are sent without being copied."""
+
+_SENT_AT_ONCE = 64 * 1024
+
+
+def exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
+    """Returns the replies. However long that takes, it times out only when no bytes move."""
+    buffers = packed(commands)
+    if len(buffers) == 1 and len(buffers[0]) <= _SENT_AT_ONCE:
+        link.send_packed_command(buffers, check_health=False)
+        replies = [link.read_response() for _ in commands]
+    else:
+        replies = _exchange_large(link, buffers, len(commands))
+    for command, reply in zip(commands, replies, strict=True):
+        for each in reply if command[0] == "EXEC" else ():
+            if isinstance(each, exceptions.RedisError):
+                raise each
+    return replies
+
+
+def packed(commands: Sequence[Any]) -> list[Any]:
+    buffers: list[Any] = [b""]
+    for command in commands:
+        # hiredis crashes the process if a signal handler raises while it formats a number, so it gets none.
+        words: Any = [b"%d" % word if type(word) is int else word for word in command]
+        if isinstance(parts := words[-1], list):
+            words[-1] = b""
+            up_to_length = hiredis.pack_command(tuple(words)).removesuffix(b"0\r\n\r\n")
+            buffers[-1] += b"%b%d\r\n" % (up_to_length, sum(map(len, parts)))
+            buffers += [*parts, b"\r\n"]
+        else:
+            buffers[-1] += hiredis.pack_command(tuple(words))
+    return buffers
+
+
+def _exchange_large(link: Any, buffers: Sequence[Any], replies: int) -> list[Any]:
+    """Writes to the socket itself, because redis-py's `sendall` has one timeout for a whole buffer."""
+    link.connect()
+    sock: socket.socket = link._sock  # noqa: SLF001
+    try:
+        for buffer in buffers:
+            rest = memoryview(buffer)
+            while rest:
+                rest = rest[_while_bytes_leave(sock, sock.send, rest) :]
+        return [
+            _while_bytes_leave(sock, link.read_response, disconnect_on_error=False) for _ in range(replies)
+        ]
+    except OSError as error:
+        raise exceptions.ConnectionError(f"Error while writing to the socket: {error}") from None
+
+
+def _while_bytes_leave(sock: socket.socket, wait: Callable[..., T], *args: Any, **options: Any) -> T:
+    """Calls `wait` again after a timeout in which the kernel sent some of the megabytes that it buffers."""
+    while True:
+        before = _bytes_in_send_queue(sock)
+        try:
+            return wait(*args, **options)
+        except (TimeoutError, exceptions.TimeoutError):
+            if _bytes_in_send_queue(sock) == before:
+                raise
+
+
+if sys.platform == "linux":
+    import fcntl
+    import termios
+
+    def _bytes_in_send_queue(sock: socket.socket) -> int:
+        try:
+            return int.from_bytes(fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+        except OSError:  # Some sandboxes lack this request.
+            return 0
+
+else:
+
+    def _bytes_in_send_queue(sock: socket.socket) -> int:
+        return 0

@@ -1,0 +1,90 @@
+"""A link to Redis that is slow is not a link that is down."""
+
+import socket
+import threading
+import time
+from contextlib import ExitStack, suppress
+
+import numpy as np
+import pytest
+
+from tests.rows import assert_doubled
+from tritonq import Client, StoreUnavailable
+from tritonq.store import connection, payloads
+
+TIMEOUT = 0.5
+
+
+class SlowLink(ExitStack):
+    """Relays at a fixed rate in each direction, and buffers little. It stalls after `most_bytes` in all."""
+
+    def __init__(self, port, bytes_per_second, most_bytes=float("inf")):
+        super().__init__()
+        self._port, self._rate, self._most_bytes, self.passed = port, bytes_per_second, most_bytes, 0
+        self._listener = self._own(socket.create_server(("127.0.0.1", 0)))
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _own(self, sock):
+        def shut_down():
+            with sock, suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+
+        self.callback(shut_down)
+        return sock
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client = self._own(self._listener.accept()[0])
+                server = self._own(socket.create_connection(("127.0.0.1", self._port)))
+                for ends in ((client, server), (server, client)):
+                    threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
+
+    def _pass_on(self, source, target):
+        with suppress(OSError):
+            while (data := source.recv(1 << 16)) and self.passed < self._most_bytes:
+                self.passed += len(data)
+                time.sleep(len(data) / self._rate)
+                target.sendall(data)
+
+
+@pytest.fixture
+def behind(site, redis_server, monkeypatch):
+    """Gives a slow link and a client behind it, whose timeout is a tenth of the real one."""
+    monkeypatch.setattr(connection, "_SOCKET_TIMEOUT", TIMEOUT)
+
+    def connect(*args):
+        link = site.enter_context(SlowLink(redis_server.port, *args))
+        return link, site.enter_context(Client(link.url, namespace=site.namespace, redis_patience=0.1))
+
+    return connect
+
+
+def one_row(size):
+    return np.arange(size // 4, dtype=np.float32)[None]
+
+
+@pytest.mark.parametrize(
+    ("size", "rate"), [(15_000_000, 10e6), (1_500_000, 1e6)], ids=["a long send", "a slow send buffer"]
+)
+def test_a_row_that_takes_longer_than_the_timeout_crosses_once_each_way(shared, site, behind, size, rate):
+    site.namespace = shared.namespace
+    link, client = behind(rate)
+    x = one_row(size)
+    assert_doubled(client.infer("double", x, timeout=60), x)
+    assert 2 * size < link.passed < 2 * size + 200_000
+
+
+def test_a_link_that_stalls_in_the_middle_of_a_row_times_out(behind):
+    _, client = behind(100e6, 1_000_000)
+    with pytest.raises(StoreUnavailable, match="cannot be reached"):
+        client.submit("double", one_row(15_000_000))
+
+
+def test_an_upload_outlasts_the_transfer_of_a_huge_row(behind, monkeypatch):
+    monkeypatch.setattr(payloads, "UPLOAD_TTL_MS", 500)
+    monkeypatch.setattr("tritonq.store.jobs.UPLOAD_TTL_MS", 500)
+    _, client = behind(1e6)
+    assert client.submit("double", one_row(1_000_000)).status().state == "queued"
