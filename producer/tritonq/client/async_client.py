@@ -108,8 +108,11 @@ class AsyncClient:
         return await self._threads.call(read_stats, self._service.redis)
 
     async def close(self) -> None:
-        await self._threads.close()
-        self._service.close()
+        """Also interrupts the calls that are waiting. They raise `StoreUnavailable`."""
+        try:
+            await self._threads.close()
+        finally:
+            self._service.close()
 
 
 def unwrap(client: AsyncClient) -> tuple[JobService, Threads]:

@@ -66,16 +66,24 @@ class JobService:
     def infer(self, model: str, inputs: object, timeout: object, options: Mapping[str, Any]) -> Steps[Result]:
         if timeout is not None and options.get("deadline") is not None:
             raise InvalidInput("infer's timeout is the job's deadline: pass only one of the two")
-        defaults = {"result_ttl": INFER_RESULT_TTL, "deadline": timeout}
-        job_id = self.submit(model, inputs, defaults | drop_none(**options))
-        step = None
+        options = {"result_ttl": INFER_RESULT_TTL, "deadline": timeout} | drop_none(**options)
+        submission = Submission(self.settings, model, options, self._tenant)
+        job_id = submission.add(inputs, options.get("idempotency_key"), options.get("metadata"))
+        # A job with a key may have other callers, and a repeat of this call should find it running.
+        may_cancel, step = "idempotency_key" not in options, None
         try:
+            try:  # An interrupt can come after Redis has stored the job, and before its reply is read.
+                (job_id,) = submission.store(self._jobs, self._payloads)
+            except TritonqError:
+                may_cancel = False
+                raise
+            del submission  # It may hold a converted copy of the input.
             # The job's deadline ends the wait. The reader's own timeout matters only while Redis is down.
             longest = None if timeout is None else timeout_seconds(timeout) + self.settings.redis_patience
             for step in self.reader(longest).result(job_id):
                 yield step
         finally:
-            if not isinstance(step, Result):
+            if may_cancel and not isinstance(step, Result):
                 self.abandon(job_id)
 
     def reader(self, timeout: object) -> ResultReader:
@@ -104,9 +112,9 @@ class JobService:
         return self.status(job_id)
 
     def abandon(self, job_id: str) -> None:
-        """Cancels a job that this caller submitted and no longer waits for, if Redis can be reached."""
+        """Cancels a job that this caller submitted and no longer waits for, if Redis answers now."""
         with contextlib.suppress(StoreUnavailable):
-            self._jobs.cancel(job_id)
+            self._jobs.cancel(job_id, patience=0)
 
     def retry(self, job_id: str) -> JobStatus:
         self._jobs.retry(self.snapshot(job_id).record)

@@ -12,11 +12,13 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
+from tritonq.core.errors import StoreUnavailable
 from tritonq.core.per_process import PerProcess
 from tritonq.store.events import Watch
 
 T = TypeVar("T")
 _END: Any = object()
+_CLOSED = "the client was closed during this call: await its calls before you close it"
 
 
 class Pause(NamedTuple):
@@ -47,19 +49,65 @@ def run(steps: Steps[T]) -> T:
     return result
 
 
+class _Pool:
+    """Threads, and the operations that they have begun and not yet ended."""
+
+    def __init__(self, count: int, name: str) -> None:
+        self._count, self._threads = count, ThreadPoolExecutor(count, name)
+        self._closed = False
+        self._between_steps: dict[Steps[Any], Watch | None] = {}
+
+    def start(self, function: Callable[..., T], *args: Any) -> Future[T]:
+        try:
+            return self._threads.submit(contextvars.copy_context().run, function, *args)
+        except RuntimeError:
+            if self._closed:
+                raise StoreUnavailable(_CLOSED) from None
+            raise
+
+    def advance(self, steps: Steps[T]) -> T | Pause:
+        """Runs an operation's next step, and returns what it yields, or `_END`."""
+        self._between_steps.pop(steps, None)
+        step: T | Pause = next(steps, _END)
+        if step is not _END:
+            self._between_steps[steps] = step.watch if isinstance(step, Pause) else None
+        return step
+
+    def end_after(self, running: Future[Any], steps: Steps[Any]) -> None:
+        """Lets an abandoned operation clean up, off the event loop, once its current step is over."""
+        if running.done():
+            with contextlib.suppress(RuntimeError):  # The threads are shut down, so `close` ends it.
+                self._threads.submit(self._end, steps)
+        else:
+            running.add_done_callback(lambda _: self._end(steps))
+
+    def close(self) -> None:
+        """Waits for the steps that have started, and then ends every operation."""
+        self._closed = True
+        self._threads.shutdown()
+        with ThreadPoolExecutor(self._count) as threads:
+            threads.map(self._end, list(self._between_steps))
+
+    def _end(self, steps: Steps[Any]) -> None:
+        if (watch := self._between_steps.pop(steps, _END)) is not _END:
+            steps.close()
+            if watch:
+                watch.notify(())  # Its caller wakes, and finds that it can start no further step.
+
+
 class Threads:
     """Runs blocking work for an event loop. It survives a fork, and can be used again after `close`."""
 
     def __init__(self, count: int, name: str = "tritonq") -> None:
-        self._pool = PerProcess(lambda: ThreadPoolExecutor(count, name))
+        self._pool = PerProcess(lambda: _Pool(count, name))
 
     async def call(self, function: Callable[..., T], *args: Any) -> T:
-        return await asyncio.wrap_future(_start(self._pool.get(), function, *args))
+        return await asyncio.wrap_future(self._pool.get().start(function, *args))
 
     async def iterate(self, steps: Steps[T]) -> AsyncGenerator[T, None]:
         pool = self._pool.get()
         while True:
-            running = _start(pool, next, steps, _END)
+            running = pool.start(pool.advance, steps)
             try:
                 step = await asyncio.wrap_future(running)
                 if step is _END:
@@ -69,7 +117,7 @@ class Threads:
                 else:
                     yield step
             except (asyncio.CancelledError, GeneratorExit):
-                _close_after(running, pool, steps)
+                pool.end_after(running, steps)
                 raise
 
     async def run(self, steps: Steps[T]) -> T:
@@ -86,18 +134,7 @@ class Threads:
             return await anext(results)
 
     async def close(self) -> None:
+        """Returns when all operations have cleaned up. Their callers get `StoreUnavailable`."""
         if pool := self._pool.take():
-            await asyncio.to_thread(pool.shutdown)
-
-
-def _start(pool: ThreadPoolExecutor, function: Callable[..., T], *args: Any) -> Future[T]:
-    return pool.submit(contextvars.copy_context().run, function, *args)
-
-
-def _close_after(running: Future[Any], pool: ThreadPoolExecutor, steps: Steps[Any]) -> None:
-    """Lets an abandoned operation clean up, off the event loop, once its current step is over."""
-    if running.done():
-        with contextlib.suppress(RuntimeError):  # The pool is shut down, so the garbage collector closes it.
-            pool.submit(steps.close)
-    else:
-        running.add_done_callback(lambda _: steps.close())
+            # Without the shield, a cancellation could stop the closing before it has begun.
+            await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, pool.close))

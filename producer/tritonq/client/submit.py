@@ -34,7 +34,8 @@ class Submission:
         self._sequence_ids = sequence_ids(options)
         self._jobs: list[tuple[NewJob, Upload]] = []
 
-    def add(self, inputs: object, idempotency_key: object, metadata: object) -> None:
+    def add(self, inputs: object, idempotency_key: object, metadata: object) -> str:
+        """Returns the id that the job will have, unless its idempotency key finds an earlier job."""
         upload = Upload(to_columns(inputs), self._settings, self._sequence_ids)
         job = NewJob(_new_id(), upload.rows, upload.bytes, len(upload.starts) - 1, upload.lengths)
         if self._sequence_ids is not None:
@@ -46,6 +47,7 @@ class Submission:
             job.idempotency = hashlib.sha256(scoped.encode()).hexdigest()
             job.fingerprint = self._fingerprint(upload)
         self._jobs.append((job, upload))
+        return job.id
 
     def add_many(self, list_of_inputs: object) -> None:
         if not isinstance(list_of_inputs, list | tuple):

@@ -78,7 +78,10 @@ class Client:
     def infer(
         self, model: str, inputs: Any, timeout: float | None = None, **options: Unpack[JobOptions]
     ) -> Result:
-        """Submits and waits. `timeout` is the job's deadline, and giving up cancels the job."""
+        """Submits and waits. `timeout` is the job's deadline.
+
+        An interrupt cancels the job, unless it has an `idempotency_key`, by which others may share it.
+        """
         return run(self._service.infer(model, inputs, timeout, options))
 
     @overload

@@ -73,7 +73,7 @@ class Events:
         # Reentrant, because the garbage collector may close an abandoned watch at any point.
         self._lock = threading.RLock()
         self._watches: dict[str, list[Watch]] = {}
-        self._listening = False
+        self._listener: threading.Thread | None = None
         self._needed_until = 0.0
 
     def add(self, watch: Watch) -> None:
@@ -92,9 +92,10 @@ class Events:
     def listen(self) -> None:
         with self._lock:
             self._needed_until = time.monotonic() + _IDLE_SECONDS
-            if not self._listening:
-                self._listening = True
-                threading.Thread(target=self._run, name="tritonq-events", daemon=True).start()
+            # A signal handler that raised may have kept the last thread from starting.
+            if not (self._listener and self._listener.is_alive()):
+                self._listener = threading.Thread(target=self._run, name="tritonq-events", daemon=True)
+                self._listener.start()
 
     def close(self) -> None:
         self._needed_until = 0.0
@@ -108,8 +109,9 @@ class Events:
 
     def _still_needed(self) -> bool:
         with self._lock:
-            self._listening = time.monotonic() < self._needed_until
-            return self._listening
+            if time.monotonic() >= self._needed_until:
+                self._listener = None
+            return self._listener is threading.current_thread()
 
     def _subscribe(self) -> None:
         link = self._redis.open()

@@ -81,8 +81,8 @@ class JobStore:
                 job_id=next(iter(answer.ids)),
             )
 
-    def cancel(self, job_id: str) -> None:
-        _CANCEL(self._redis, id=job_id)
+    def cancel(self, job_id: str, patience: float | None = None) -> None:
+        _CANCEL(self._redis, (), patience, id=job_id)
 
     def retry(self, record: JobRecord) -> None:
         if refusal := _RETRY(self._redis, id=record.id, run=record.run, limits=self._limits):
