@@ -3,6 +3,8 @@
 import signal
 import time
 
+import psutil
+
 from benchmarks.measuring import Figure, check
 from benchmarks.rig import BATCH, rows
 from tritonq_workers.devstack.services import Worker
@@ -32,6 +34,10 @@ def recovery(rig):
     def leases():
         return set(queue.redis.zrange("tritonq:leases", 0, -1))
 
+    def kill_children():
+        for child in psutil.Process(queue.worker.pid).children():
+            child.kill()
+
     def rescued_after(harm):
         """Only the harmed worker has the job's tasks, and they count as resumed when none is left."""
         spare.signal(signal.SIGSTOP)
@@ -49,6 +55,15 @@ def recovery(rig):
     killed = rescued_after(queue.worker.kill)
     frozen = rescued_after(lambda: queue.worker.signal(signal.SIGSTOP))
 
+    threads = queue.worker
+    threads.stop()
+    queue.worker = rig.enter_context(
+        Worker(queue.env, rig.folder, args=["--pool=prefork", "--concurrency=2"])
+    )
+    child_killed = rescued_after(kill_children)
+    queue.worker.stop()
+    queue.worker = threads.start()
+
     cancels = []
     for _ in range(rig.rounds):
         job = running(rows(3000 * BATCH, 4))
@@ -62,7 +77,10 @@ def recovery(rig):
     resumed = _seconds_until(lambda: job.status().rows_done > done)
     check(job.result()["Y"], 2 * x)
     return [
-        Figure(work, "a killed worker's tasks are done elsewhere after", [killed], "s", at_most=15),
+        Figure(work, "a killed worker's tasks are done elsewhere after", [killed], "s", at_most=3),
+        Figure(
+            work, "a killed prefork child's tasks are done elsewhere after", [child_killed], "s", at_most=3
+        ),
         Figure(work, "a frozen worker's tasks are done elsewhere after", [frozen], "s", at_most=15),
         Figure(work, "a canceled job's calls have ended after", cancels, "s", at_most=1),
         Figure(

@@ -116,10 +116,18 @@ class Lease:
     """One worker's hold on one task. Nothing that it does has any effect once the lease is lost.
 
     `renew`, `commit` and `append` return the ids of the jobs that want no more results.
+    `holder` is the name of the process's `Lifeline`. The sweeper finds it in the token.
     """
 
-    def __init__(self, redis: Connection, payloads: PayloadStore, task_id: str, seconds: float) -> None:
-        self.task_id, self.token = task_id, secrets.token_hex(8)
+    def __init__(
+        self,
+        redis: Connection,
+        payloads: PayloadStore,
+        task_id: str,
+        seconds: float,
+        holder: str | None = None,
+    ) -> None:
+        self.task_id, self.token = task_id, secrets.token_hex(8) + (f"@{holder}" if holder else "")
         self.pin: Pin | None = None
         self._redis, self._payloads, self._ms = redis, payloads, round(seconds * 1000)
 
@@ -152,7 +160,8 @@ class Lease:
 
     def append(self, responses: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
         args, blobs = _commit_arguments(responses)
-        return _ended(self._run(_APPEND, blobs, responses=args["pieces"], busy_ms=busy_ms))
+        grown = args["grown_bytes"]
+        return _ended(self._run(_APPEND, blobs, responses=args["pieces"], grown_bytes=grown, busy_ms=busy_ms))
 
     def fail(self, runs: Mapping[str, int], code: str, message: str, row: int | None = None) -> None:
         """Fails jobs, given as the run of each id."""
@@ -211,8 +220,8 @@ def _gaps(committed: Sequence[Span], start: int, stop: int) -> Iterator[Span]:
 
 def _commit_arguments(
     encoded: Sequence[EncodedPiece], largest_blob: float = float("inf")
-) -> tuple[dict[str, list[dict[str, Any]]], list[bytes]]:
-    """Returns the arguments `results` and `pieces` of `commit.lua`, and their blobs."""
+) -> tuple[dict[str, Any], list[bytes]]:
+    """Returns the arguments `results`, `pieces` and `grown_bytes` of `commit.lua`, and their blobs."""
     names = ("run", "start", "stop", "failed", "grows")
     groups: dict[tuple[Any, ...], dict[str, int]] = defaultdict(dict)
     pieces, blobs = [], []
@@ -228,7 +237,8 @@ def _commit_arguments(
             own = {"job": job, "blocks": each.blocks, "blob": blob, "response": each.response}
             pieces.append(dict(zip(names, rows, strict=True), **own))
     results = [dict(zip(names, rows, strict=True), blobs=numbers) for rows, numbers in groups.items()]
-    return {"results": results, "pieces": pieces}, blobs
+    grown_bytes = sum([len(each.data) for each in encoded if each.grows or each.response])
+    return {"results": results, "pieces": pieces, "grown_bytes": grown_bytes}, blobs
 
 
 def _ended(reply: list[bytes] | None) -> list[str]:

@@ -5,6 +5,7 @@ from tritonq.store.leases import LeaseLost
 from tritonq_workers.execution.runtime import Runtime
 
 HEARTBEAT_SECONDS = 0.2
+LIFELINE_SECONDS = 0.5
 
 
 def renew_leases(runtime: Runtime) -> None:

@@ -16,7 +16,7 @@ from tritonq.core.per_process import PerProcess
 from tritonq.store import catalog
 from tritonq.store.connection import Connection
 from tritonq_workers.background.discovery import DISCOVERY_SECONDS, Discovery
-from tritonq_workers.background.heartbeat import HEARTBEAT_SECONDS, renew_leases
+from tritonq_workers.background.heartbeat import HEARTBEAT_SECONDS, LIFELINE_SECONDS, renew_leases
 from tritonq_workers.background.loop import Loop
 from tritonq_workers.celery_app.bootsteps import BackgroundStep, PresenceStep
 from tritonq_workers.celery_app.broker import DEFAULT_QUEUE, broker_settings
@@ -87,7 +87,10 @@ class App(Celery):  # type: ignore[misc]
         runtime = Runtime(self.settings, lambda: self._shutting_down[0] == 1)
         discovery = Loop("discovery", Discovery(runtime).publish, DISCOVERY_SECONDS)
         discovery.step()
-        for loop in (discovery, Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)):
+        lifeline = Loop("lifeline", runtime.lifeline.keep, LIFELINE_SECONDS)
+        lifeline.step()
+        heartbeat = Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)
+        for loop in (discovery, lifeline, heartbeat):
             self._loops.get().append(loop)
             loop.start()
         return runtime

@@ -8,6 +8,7 @@ from typing import Any
 
 from tritonq.store.connection import Connection
 from tritonq.store.leases import Lease
+from tritonq.store.lifeline import Lifeline
 from tritonq.store.payloads import PayloadStore, RedisPayloads
 from tritonq_workers.planning.chunks import ClaimedJob, Clock
 from tritonq_workers.settings import WorkerSettings
@@ -38,3 +39,7 @@ class Runtime:
         self.payloads: PayloadStore = RedisPayloads(self.redis)
         self.pools = ReplicaPools(settings)
         self.leases: set[LeaseState] = set()
+        self.lifeline = Lifeline(self.redis)
+
+    def new_lease(self, task_id: str) -> Lease:
+        return Lease(self.redis, self.payloads, task_id, self.settings.lease_seconds, self.lifeline.name)

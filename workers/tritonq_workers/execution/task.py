@@ -34,7 +34,7 @@ class JobsFailed(Exception):
 
 
 def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
-    lease = Lease(runtime.redis, runtime.payloads, task_id, runtime.settings.lease_seconds)
+    lease = runtime.new_lease(task_id)
     started_at = runtime.clock()
     try:
         claim = lease.claim(message_id)

@@ -23,19 +23,22 @@ local function reserved_bytes()
   return bytes
 end
 
-local function store_limit(ceiling) return limits.store_bytes or ceiling > 0 and ADMIT_UP_TO * ceiling or math.huge end
+-- Returns how full Redis may be for a job of this priority to be admitted. `store_bytes` is optional.
+function admission.byte_limit(priority, store_bytes, ceiling)
+  return math.floor(LIMIT_FACTOR[priority] * (store_bytes or ceiling > 0 and ADMIT_UP_TO * ceiling or math.huge))
+end
 
--- Returns the bytes taken, and their limit. INFO costs as much as the rest of a submit, so its answer is
+-- Returns the bytes taken, and Redis's ceiling. INFO costs as much as the rest of a submit, so its answer is
 -- cached briefly, while Redis has more room than submits could fill in that time.
 local function measure_usage(bytes)
   local cached = script.get_json(key('memory'))
-  if cached and cached.taken + bytes + AMPLE_BYTES < LIMIT_FACTOR.low * store_limit(cached.ceiling) then
-    return cached.taken, store_limit(cached.ceiling)
+  if cached and cached.taken + bytes + AMPLE_BYTES < admission.byte_limit('low', limits.store_bytes, cached.ceiling) then
+    return cached.taken, cached.ceiling
   end
   local used, ceiling = memory.usage()
   local taken = (used or 0) + reserved_bytes()
   redis.call('SET', key('memory'), cjson.encode({taken = taken, ceiling = ceiling or 0}), 'PX', CACHE_MS)
-  return taken, store_limit(ceiling or 0)
+  return taken, ceiling or 0
 end
 
 local usage
@@ -43,10 +46,10 @@ local usage
 function admission.refusal(priority, bytes)
   if not usage then
     usage = {jobs = tonumber(redis.call('HGET', key('backlog'), 'jobs')) or 0}
-    usage.bytes, usage.limit = measure_usage(bytes)
+    usage.bytes, usage.ceiling = measure_usage(bytes)
   end
   local most_jobs = math.ceil(limits.backlog_jobs * LIMIT_FACTOR[priority])
-  local most_bytes = math.floor(usage.limit * LIMIT_FACTOR[priority])
+  local most_bytes = admission.byte_limit(priority, limits.store_bytes, usage.ceiling)
   if bytes > most_bytes then return {outcome = 'too_large', limit = most_bytes} end
   if usage.jobs >= most_jobs then return {outcome = 'backlog_full', limit = most_jobs} end
   if usage.bytes + bytes > most_bytes then return {outcome = 'memory_full', limit = most_bytes} end

@@ -1,12 +1,12 @@
 -- How a task's work shows in the records of its jobs.
-local memory = require 'memory'
+local headroom = require 'headroom'
 local metrics = require 'metrics'
 local records = require 'records'
 local script = require 'script'
 local spans = require 'spans'
 local states = require 'states'
 
-local FULL_AT, MESSAGES_KEPT = 0.9, 5
+local MESSAGES_KEPT = 5
 local progress = {}
 
 -- Records the task's Celery id in the job, and the job's start time if this is its first task.
@@ -46,20 +46,21 @@ function progress.pin(job, wanted)
   return job.pin.version == wanted.version and job.pin.sorted == wanted.sorted
 end
 
-local nearly_full
--- If Redis is nearly full, fails the job, frees what it can and returns true.
+-- If Redis has no room for more of the job's output, fails the job, frees what it can and returns true.
 function progress.fail_if_full(job)
-  if nearly_full == nil then
-    local used, ceiling = memory.usage()
-    nearly_full = used ~= nil and ceiling > 0 and used > FULL_AT * ceiling
-  end
-  if not nearly_full then return false end
-  states.finish(job, 'failed', 'store_full', 'Redis has no room for the results: raise its maxmemory, delete ' ..
-    'finished jobs or lower their result_ttl, then ' .. (job.freed and 'submit the job again' or 'retry the job'))
+  local shortage = headroom.shortage(job)
+  if not shortage then return false end
   redis.call('DEL', unpack(script.keys('output', job.ids)))
   if job.freed then redis.call('DEL', unpack(script.keys('input', job.ids))) end
+  headroom.give_back(job)
+  -- The rows are taken back before the job ends, because its notifications copy the record then.
+  metrics.add_backlog(job, 0, job.rows_done)
   job.done, job.rows_done, job.rows_failed, job.responses, job.known_good_row = {}, 0, 0, nil, nil
-  nearly_full = nil
+  local whose = shortage == 'reserved' and ' of a low-priority job' or ''
+  local limit = shortage == 'reserved' and job.store_bytes and 'max_store_bytes' or 'its maxmemory'
+  states.finish(job, 'failed', 'store_full', 'Redis has no room for the results' .. whose .. ': raise ' .. limit ..
+    ', delete finished jobs or lower their result_ttl, then ' ..
+    (job.freed and 'submit the job again' or 'retry the job'))
   return true
 end
 

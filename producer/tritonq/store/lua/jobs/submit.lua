@@ -38,6 +38,7 @@ local function new_group(new)
     format = script.FORMAT, created_at = script.now, run = 0, rows_done = 0, rows_failed = 0, done = {},
     rows = new.rows, blocks = new.blocks, lengths = new.lengths, sequences = new.sequences,
     idempotency = new.idempotency, fingerprint = new.fingerprint,
+    store_bytes = common.priority == 'low' and args.limits.store_bytes or nil,
   }
   for name, value in pairs(common) do job[name] = value end
   if job.idempotency then redis.call('SET', key('idempotency', job.idempotency), new.id) end

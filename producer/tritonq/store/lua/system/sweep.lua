@@ -3,12 +3,14 @@
 local leases = require 'leases'
 local messages = require 'messages'
 local permits = require 'permits'
+local records = require 'records'
 local script = require 'script'
 local states = require 'states'
 local tasks = require 'tasks'
 
 local EVERY, THOROUGH_EVERY, BATCH = 40, 500, 500
-local OUTAGE, GRACE, MESSAGE_PATIENCE = 2000, 3000, 4000
+local OUTAGE, GRACE, MESSAGE_PATIENCE, LAST_CHANCE = 2000, 3000, 1500, 1000
+local OVERDUE_BATCH, MOST_OVERDUE_BATCHES, MOST_OVERDUE_GROUPS = 100, 10, 100
 local key, now, rescued, resent = script.key, script.now, 0, 0
 
 local function take_due_tasks(index)
@@ -21,10 +23,30 @@ local function take_due_tasks(index)
   return due
 end
 
+-- A killed process loses its subscription at once. One that has lost only that renews its leases in time.
+local function shorten_leases_of_dead_workers()
+  local listeners = {}
+  for _, id in ipairs(redis.call('ZRANGE', key('leases'), now + LAST_CHANCE, '+inf', 'BYSCORE')) do
+    local task = tasks.find(id)
+    local holder = task and task.token and task.token:match('@(.+)')
+    if holder then
+      listeners[holder] = listeners[holder] or redis.pcall('PUBLISH', key('alive', holder), '')
+      if listeners[holder] == 0 then redis.call('ZADD', key('leases'), now + LAST_CHANCE, id) end
+    end
+  end
+end
+
+-- This takes a few milliseconds however many jobs are overdue, so that new jobs are served between sweeps.
 local function end_overdue_jobs()
-  for _, id in ipairs(script.due(key('deadlines'), BATCH)) do
-    local job, newer = states.current(id)
-    if not job and not newer then redis.call('ZREM', key('deadlines'), id) end
+  local groups = 0
+  for _ = 1, MOST_OVERDUE_BATCHES do
+    local ids = script.due(key('deadlines'), OVERDUE_BATCH)
+    groups = groups + #records.find_groups(ids)
+    for _, id in ipairs(ids) do
+      local job, newer = states.current(id)
+      if not job and not newer then redis.call('ZREM', key('deadlines'), id) end
+    end
+    if #ids < OVERDUE_BATCH or groups >= MOST_OVERDUE_GROUPS then return end
   end
 end
 
@@ -67,7 +89,9 @@ local last = tonumber(redis.call('GET', key('swept'))) or 0
 if math.abs(now - last) < EVERY then return {0, 0} end
 redis.call('SET', key('swept'), now, 'PX', 60000)
 -- If nobody has swept for a while, Redis itself may have been down, so live workers get time to renew.
-if now - last > OUTAGE then redis.call('SET', key('grace'), 1, 'PX', GRACE) end
+if now - last > OUTAGE and redis.call('EXISTS', key('leases')) == 1 then
+  redis.call('SET', key('grace'), 1, 'PX', GRACE)
+end
 for _, task in ipairs(redis.call('EXISTS', key('grace')) == 0 and take_due_tasks(key('leases')) or {}) do
   leases.rescue(task, 'killed, frozen or cut off from Redis', 'worker_lost')
   rescued = rescued + 1
@@ -82,6 +106,7 @@ for _, model in ipairs(redis.call('SMEMBERS', permits.MODELS_WITH_PARKED)) do
   permits.wake(model)
 end
 if thorough then
+  shorten_leases_of_dead_workers()
   for _, list in ipairs(redis.call('SMEMBERS', key('lists'))) do resend_lost_messages(list) end
   leases.send_next_quarantined()
 end

@@ -6,6 +6,7 @@
 local catalog = require 'catalog'
 local leases = require 'leases'
 local messages = require 'messages'
+local obsolete = require 'obsolete'
 local permits = require 'permits'
 local progress = require 'progress'
 local script = require 'script'
@@ -18,6 +19,7 @@ local task, newer = tasks.find(args.task)
 if newer then return {'newer', 'a newer tritonq stored this task: upgrade this worker'} end
 local repeated = task and task.token == args.token
 if not (repeated or task and task.message == args.message) then return {'refused', 'the message is out of date'} end
+if not repeated and obsolete.drop(task) then return {'refused', 'its jobs have ended'} end
 
 -- During a burst of submits, a short wait lets the task fill, which saves many tasks. A single job never waits.
 local open = task.open and script.get_json(task.open)
@@ -57,6 +59,7 @@ if not repeated then
   if open then redis.call('SET', task.open, cjson.encode({joined_at = open.joined_at}), 'PX', FILL_FOR) end
   if task.may_crash then redis.call('SET', key('quarantine'), task.id) end
   task.token, task.claimed_at, task.claimed_by, task.pending_rows, task.open = args.token, now, args.message, rows, nil
+  task.limit = permits.limits(task.model)
   redis.call('ZADD', key('leases'), now + args.lease_ms, task.id)
   leases.hold_permits(task, granted)
   local parent = tasks.parent(task)
@@ -65,7 +68,7 @@ if not repeated then
 end
 
 local claim = {
-  model = task.model, request = task.request, permits = task.permits, limit = permits.limits(task.model),
+  model = task.model, request = task.request, permits = task.permits, limit = task.limit,
   is_slice = task.parent ~= nil, exclusive = task.exclusive or false, attempts = task.attempts, now_ms = now,
   waiting_for = task.waiting_for or '', waited_ms = now - (task.waiting_since or now),
 }
