@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from tempfile import TemporaryDirectory
 
-from benchmarks import footprint, recovery, report, scaling, throughput
+from benchmarks import footprint, idle, recovery, report, scaling, throughput
 from benchmarks.rig import Rig
 
 CASES = {
@@ -23,6 +23,7 @@ CASES = {
     "small-aof": partial(throughput.small_jobs, persistent=True),
     "gateway": footprint.gateway,
     "redis": footprint.redis_cost,
+    "idle": idle.idle,
     "recovery": recovery.recovery,
     "pools": scaling.pools,
 }

@@ -10,6 +10,8 @@ from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.failures import Cause, classify
 
+ENVOY = "upstream connect error or disconnect/reset before headers."
+
 
 @pytest.mark.parametrize(
     ("code", "message", "cause"),
@@ -25,6 +27,23 @@ from tritonq_workers.triton.failures import Cause, classify
         ("INVALID_ARGUMENT", "must specify the START flag on the first request", Cause.FAULT),
         ("INTERNAL", "Stub process 'm_0_0' is not healthy.", Cause.MODEL_DEAD),
         ("INTERNAL", "CUDA out of memory", Cause.TOO_LARGE),
+        ("INTERNAL", "OOM when allocating tensor with shape[32,1024,64,64] and type float", Cause.TOO_LARGE),
+        ("INTERNAL", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`", Cause.TOO_LARGE),
+        ("INTERNAL", "cuDNN error: CUDNN_STATUS_ALLOC_FAILED", Cause.TOO_LARGE),
+        ("INTERNAL", "Failed to increase the shared memory pool size for key 'k' to 9", Cause.TOO_LARGE),
+        (None, "Failed to increase the shared memory pool size to 67108864 bytes", Cause.TOO_LARGE),
+        ("INTERNAL", "DefaultCPUAllocator: can't allocate memory", Cause.TOO_LARGE),
+        ("INTERNAL", "std::bad_alloc", Cause.TOO_LARGE),
+        ("INTERNAL", "CUBLAS_STATUS_EXECUTION_FAILED in zoom_kernel", Cause.FAULT),
+        ("UNAVAILABLE", f"{ENVOY} reset reason: connection termination", Cause.CUT_OFF),
+        ("UNAVAILABLE", f"{ENVOY} retried and the latest reset reason: remote reset", Cause.CUT_OFF),
+        ("UNAVAILABLE", f"{ENVOY} reset reason: remote connection failure, Connection reset", Cause.OUTAGE),
+        ("UNAVAILABLE", f"{ENVOY} reset reason: connection timeout", Cause.OUTAGE),
+        ("UNAVAILABLE", f"{ENVOY} reset reason: overflow", Cause.DECLINED),
+        ("UNAVAILABLE", f"{ENVOY} reset reason: remote refused stream reset", Cause.DECLINED),
+        ("INTERNAL", f"the feature store said: {ENVOY} reset reason: connection termination", Cause.FAULT),
+        ("CANCELLED", "Channel closed!", Cause.OUTAGE),
+        ("UNKNOWN", "Stream removed (Channel closed!)", Cause.OUTAGE),
         ("INTERNAL", "ConnectionError: connection reset by the feature store", Cause.FAULT),
         ("DEADLINE_EXCEEDED", "Deadline Exceeded", Cause.TIMEOUT),
         (None, "anything", Cause.FAULT),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct, field
 from msgspec.json import decode, encode
@@ -12,6 +13,7 @@ from tritonq.store.connection import Connection
 from tritonq.store.scripts import Script
 
 _PUBLISH, _CHECK_IN = Script("system/publish"), Script("system/check_in")
+_ELECT = Script("system/elect")
 _CATALOG, _MODEL_INFO = "catalogue", "about"
 _INFO_FIELDS = ("ready", "versions", "config", "metadata")
 
@@ -44,16 +46,49 @@ class ReplicaInfo(Struct):
     seen_at: int = 0
 
 
+class Candidate(Struct):
+    """A worker process that offers to keep the catalog for one pool of Triton replicas."""
+
+    id: str
+    pool: str
+    replicas_up: int
+    settings: str
+    """A digest of its model settings."""
+    settings_age_ms: int
+    used: list[str]
+    """The models that its jobs have named since it last stood."""
+
+
+class Leadership(NamedTuple):
+    is_new: bool
+    has_newest_settings: bool
+    catalog_size: int
+    used: list[str]
+    """The models that any process's jobs have named lately."""
+
+
+def elect(redis: Connection, candidate: Candidate) -> Leadership | None:
+    """Returns None unless the candidate leads for the next few seconds."""
+    if not (reply := _ELECT(redis, (), 0, candidate=candidate)):
+        return None
+    is_new, has_newest_settings, size, used = reply
+    return Leadership(bool(is_new), bool(has_newest_settings), size, [name.decode() for name in used])
+
+
 def publish(
     redis: Connection,
+    settings: str,
     entries: Mapping[str, CatalogEntry],
     changed: Sequence[ModelInfo],
     gone: Sequence[str],
     replicas: Mapping[str, ReplicaInfo],
-) -> None:
+) -> int:
+    """Returns the catalog's new size. A model changes its queue only if `settings` is the newest digest."""
     infos = {info.name: to_json({name: getattr(info, name) for name in _INFO_FIELDS}) for info in changed}
     reports = {address: encode(info).decode() for address, info in replicas.items()}
-    _PUBLISH(redis, entries=entries, model_info=infos, gone=gone, replicas=reports)
+    return int(
+        _PUBLISH(redis, settings=settings, entries=entries, model_info=infos, gone=gone, replicas=reports)
+    )
 
 
 def check_in(redis: Connection, name: str, worker: WorkerInfo | None) -> None:

@@ -1,69 +1,113 @@
-"""Asks Triton for its models, and keeps the catalog in Redis up to date."""
+"""Keeps the catalog in Redis up to date with Triton's models.
+
+For each pool of replicas, one elected process lists the models and writes what has changed. Tasks do not
+depend on it to find their model: they ask Triton by name.
+"""
 
 import contextlib
+import hashlib
+import math
+import secrets
 import time
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
+
+from tritonq.core.options import drop_none
 from tritonq.core.status import ModelInfo
 from tritonq.store import catalog
-from tritonq.store.catalog import CatalogEntry, ReplicaInfo
+from tritonq.store.catalog import Candidate, CatalogEntry, Leadership, ReplicaInfo
+from tritonq_workers.background.loop import Loop
 from tritonq_workers.execution.runtime import Runtime
 from tritonq_workers.planning.limits import permit_range
 from tritonq_workers.planning.spec import ModelSpec, TensorSpec
-from tritonq_workers.triton.pool import Unavailable
+from tritonq_workers.settings import ModelSettings, WorkerSettings
+from tritonq_workers.triton.pool import SPEC_SECONDS, ReplicaPool, Unavailable
+from tritonq_workers.triton.question import PROMPT_SECONDS
 from tritonq_workers.triton.replica import Replica
 
-DISCOVERY_SECONDS = 1.0
-_CONFIG_SECONDS = 5.0
+_STEP_SECONDS = 1.0
+_COMPARE_SECONDS = 30.0
+_IDLE_CONFIG_SECONDS, _IDLE_CONFIGS_PER_STEP = 5.0, 2
+
+
+def discovery_loops(runtime: Runtime, started_at: float) -> list[Loop]:
+    """Returns two loops for each pool, so that neither Redis nor another pool delays its health checks."""
+    checks = [Loop("replicas", pool.check, _STEP_SECONDS) for pool in runtime.pools.all]
+    discoveries = [Discovery(runtime, pool, started_at) for pool in runtime.pools.all]
+    return checks + [Loop("discovery", each.step, _STEP_SECONDS) for each in discoveries]
 
 
 class Discovery:
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, pool: ReplicaPool, started_at: float) -> None:
+        """`started_at` is when the worker read its settings, which a prefork child has from its parent."""
         self._settings, self._redis, self._pools = runtime.settings, runtime.redis, runtime.pools
-        self._published: dict[str, ModelInfo] = {}
-        self._published_all_at = 0.0
-        self._inherited: list[str] = []
-        """The models in the catalog when this worker started. Some may have been removed since."""
+        self._pool, self._started_at = pool, started_at
+        self._id, self._digest = secrets.token_hex(8), _digest(runtime.settings)
+        self._stood_at = self._compared_at = -math.inf
+        self._catalog_size = 0
+        self._stored_entries: dict[str, CatalogEntry] = {}
+        self._stored_infos: dict[str, ModelInfo] = {}
+        self._entries: dict[str, CatalogEntry] = {}
+        self._infos: dict[str, ModelInfo] = {}
+        self._asked_at: dict[str, float] = {}
+        self._described_as: dict[str, object] = {}
+        """The versions and the number of replicas that each model had when it was last described."""
+        self._known: set[str] = set()
+        """Models that were in the catalog when this process took over, or that it has seen since."""
 
-    def publish(self) -> None:
-        if not self._published_all_at:
-            self._inherited = list(catalog.entries(self._redis))
-        for pool in self._pools.all:
-            pool.refresh()
-        listed = {name for pool in self._pools.all for name in pool.listed() if self._pools.of(name) is pool}
-        known = {*listed, *self._settings.models}
-        entries = {name: CatalogEntry(self._settings.of_model(name).queue) for name in known}
-        infos = {}
-        for name in listed:
-            with contextlib.suppress(Unavailable):
-                infos[name] = self._describe(name, entries[name])
+    def step(self) -> None:
+        now, pool = time.monotonic(), self._pool
+        used, age_ms = pool.names_asked(since=self._stood_at), round(1000 * (now - self._started_at))
+        self._stood_at = now
+        candidate = Candidate(self._id, pool.name, len(pool.up), self._digest, age_ms, used)
+        if not (leadership := catalog.elect(self._redis, candidate)):
+            return
+        if leadership.is_new:
+            pool.check()  # Its lead may rest on a replica that has just gone down for everyone.
+        self._read_catalog(leadership)
+        if answered := pool.list_loaded():
+            self._describe_due({*used, *leadership.used})
+            # The index comes last, since Triton answers no other question until it has listed its storage.
+            for question in [replica.inventory.ask_for_index() for replica in pool.up]:
+                question.wait(PROMPT_SECONDS)
+        self._publish(may_move=leadership.has_newest_settings, answered=answered)
 
-        # A model leaves the catalog only when every replica is up and none lists it.
-        replicas = [replica for pool in self._pools.all for replica in pool.replicas]
-        all_up = bool(replicas) and not any(replica.problem for replica in replicas)
-        gone = [name for name in (*self._published, *self._inherited) if all_up and name not in entries]
-        publish_all = time.monotonic() - self._published_all_at > _CONFIG_SECONDS
-        changed = [info for name, info in infos.items() if publish_all or info != self._published.get(name)]
-        reports = {replica.address: _report(replica) for replica in replicas}
-        catalog.publish(self._redis, entries, changed, gone, reports)
-        self._published = {name: info for name, info in (self._published | infos).items() if name not in gone}
-        self._inherited = [] if all_up else self._inherited
-        self._published_all_at = time.monotonic() if publish_all else self._published_all_at
+    def _is_ours(self, name: str) -> bool:
+        return self._pools.of(name) is self._pool
 
-    def _describe(self, name: str, entry: CatalogEntry) -> ModelInfo:
-        """Returns the model's description, and fills in its limits in `entry` if it is ready."""
-        pool, settings = self._pools.of(name), self._settings.of_model(name)
-        if not (versions := pool.versions(name)):
-            unknown = ModelInfo(name=name, ready=False, versions=[], config={}, metadata={})
-            return replace(self._published.get(name, unknown), ready=False, versions=[])
-        spec, config, _ = pool.describe(name, versions[-1], max_age=_CONFIG_SECONDS)
-        replicas = sum(1 for replica in pool.replicas if not replica.problem and name in replica.ready)
-        entry.min_permits, entry.max_permits = permit_range(spec, max(1, replicas), settings)
-        entry.max_batch_size = spec.max_batch_size
-        batch = min(spec.max_batch_size, settings.batch_size or spec.max_batch_size)
-        batch = batch or self._settings.declared_batch_size(name) or False
-        entry.chunk_rows = False if spec.sequence_slots else 1 if spec.decoupled else batch
+    def _read_catalog(self, leadership: Leadership) -> None:
+        """Reads what is stored if it may differ from what this process wrote, as after a loss of data."""
+        overdue = time.monotonic() - self._compared_at > _COMPARE_SECONDS
+        if leadership.is_new or overdue or leadership.catalog_size != self._catalog_size:
+            self._stored_entries = catalog.entries(self._redis)
+            self._stored_infos = {info.name: info for info in catalog.models(self._redis)}
+            self._compared_at = time.monotonic()
+        if leadership.is_new:
+            self._described_as.clear()
+            if leadership.has_newest_settings:
+                self._known |= set(filter(self._is_ours, self._stored_entries))
+
+    def _describe_due(self, used: set[str]) -> None:
+        """Describes the models that are in use or have changed, and a few idle ones in turn."""
+        pool, now = self._pool, time.monotonic()
+        known = set(filter(self._is_ours, {*pool.listed(), *self._settings.models}))
+        idle = [name for name in known if now - self._asked_at.setdefault(name, now) > _IDLE_CONFIG_SECONDS]
+        idle.sort(key=self._asked_at.__getitem__)
+        wanted = {*filter(self._is_ours, used), *idle[:_IDLE_CONFIGS_PER_STEP]}
+        pool.ask_about(wanted, SPEC_SECONDS)
+        self._asked_at = {name: now if name in wanted else self._asked_at[name] for name in known}
+        for name in filter(self._is_ours, pool.listed()):
+            versions, replicas = pool.versions(name), sum(name in replica.ready for replica in pool.up)
+            if versions and (name in wanted or self._described_as.get(name) != (versions, replicas)):
+                with contextlib.suppress(Unavailable):
+                    self._describe(name, versions, replicas)
+            if time.monotonic() - now > _STEP_SECONDS:  # The rest waits, so that the leadership is renewed.
+                return
+
+    def _describe(self, name: str, versions: list[str], replicas: int) -> None:
+        spec, config, _ = self._pool.describe(name, versions[-1])
         metadata = {
             "name": name,
             "versions": versions,
@@ -71,7 +115,77 @@ class Discovery:
             "inputs": [_tensor_metadata(each, spec) for each in spec.inputs.values()],
             "outputs": [_tensor_metadata(each, spec) for each in spec.outputs.values()],
         }
-        return ModelInfo(name=name, ready=True, versions=versions, config=config, metadata=metadata)
+        self._entries[name] = _entry_with_limits(spec, replicas, self._settings)
+        self._infos[name] = ModelInfo(
+            name=name, ready=True, versions=versions, config=config, metadata=metadata
+        )
+        self._described_as[name] = (versions, replicas)
+
+    def _publish(self, *, may_move: bool, answered: bool) -> None:
+        """No model counts as unloaded or gone unless every replica that is up has `answered`."""
+        pool, configured = self._pool, set(filter(self._is_ours, self._settings.models))
+        listed = set(filter(self._is_ours, pool.listed()))
+        self._known |= listed
+        answered = answered and pool.ask_about(self._known - listed, _IDLE_CONFIG_SECONDS)
+        gone = [name for name in self._known - listed - configured if answered and pool.lacks(name)]
+        self._known.difference_update(gone)
+        entries = {name: self._changed_entry(name, may_move=may_move) for name in self._known | configured}
+        described = [name for name in self._known if name in listed or name in self._stored_infos]
+        infos = {name: self._changed_info(name) for name in described if answered or pool.versions(name)}
+        self._write(drop_none(**entries), drop_none(**infos), gone)
+
+    def _changed_entry(self, name: str, *, may_move: bool) -> CatalogEntry | None:
+        entry = self._entries.get(name) or CatalogEntry(self._settings.of_model(name).queue)
+        if (stored := self._stored_entries.get(name)) is None:
+            return entry
+        entry = entry if may_move else structs.replace(entry, queue=stored.queue)
+        pairs = zip(structs.astuple(entry), structs.astuple(stored), strict=True)
+        return entry if any(new is not None and new != old for new, old in pairs) else None
+
+    def _changed_info(self, name: str) -> ModelInfo | None:
+        stored = self._stored_infos.get(name)
+        info = self._infos.get(name)
+        if not self._pool.versions(name):
+            self._described_as.pop(name, None)
+            unknown = ModelInfo(name=name, ready=False, versions=[], config={}, metadata={})
+            info = replace(stored or info or unknown, ready=False, versions=[])
+        elif name not in self._described_as:
+            return None
+        return None if info is stored or info == stored else info
+
+    def _write(self, entries: dict[str, CatalogEntry], infos: dict[str, ModelInfo], gone: list[str]) -> None:
+        reports = {replica.address: _report(replica) for replica in self._pool.replicas}
+        changed = list(infos.values())
+        self._catalog_size = catalog.publish(self._redis, self._digest, entries, changed, gone, reports)
+        self._stored_entries |= entries
+        self._stored_infos |= infos
+        for kept in (
+            self._entries,
+            self._infos,
+            self._stored_entries,
+            self._stored_infos,
+            self._described_as,
+        ):
+            for name in gone:
+                kept.pop(name, None)
+
+
+def _entry_with_limits(spec: ModelSpec, replicas: int, worker_settings: WorkerSettings) -> CatalogEntry:
+    settings = worker_settings.of_model(spec.name)
+    entry = CatalogEntry(settings.queue)
+    entry.min_permits, entry.max_permits = permit_range(spec, max(1, replicas), settings)
+    entry.max_batch_size = spec.max_batch_size
+    batch = min(spec.max_batch_size, settings.batch_size or spec.max_batch_size)
+    batch = batch or worker_settings.declared_batch_size(spec.name) or False
+    entry.chunk_rows = False if spec.sequence_slots else 1 if spec.decoupled else batch
+    return entry
+
+
+def _digest(settings: WorkerSettings) -> str:
+    """Returns a digest of the settings for models. The headers' values are masked in it."""
+    fields = set(ModelSettings.model_fields)
+    tables = {name: settings.of_model(name).model_dump(include=fields) for name in ("", *settings.models)}
+    return hashlib.sha256(repr(tables).encode()).hexdigest()[:16]
 
 
 def _report(replica: Replica) -> ReplicaInfo:

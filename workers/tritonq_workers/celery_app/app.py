@@ -6,6 +6,7 @@ import logging
 import mmap
 import os
 import threading
+import time
 from typing import Any
 
 from celery import Celery, signals
@@ -15,7 +16,7 @@ from tritonq.core.errors import StoreUnavailable
 from tritonq.core.per_process import PerProcess
 from tritonq.store import catalog
 from tritonq.store.connection import Connection
-from tritonq_workers.background.discovery import DISCOVERY_SECONDS, Discovery
+from tritonq_workers.background.discovery import discovery_loops
 from tritonq_workers.background.heartbeat import HEARTBEAT_SECONDS, renew_leases
 from tritonq_workers.background.loop import Loop
 from tritonq_workers.celery_app.bootsteps import BackgroundStep, PresenceStep
@@ -36,6 +37,7 @@ class App(Celery):  # type: ignore[misc]
         super().__init__("tritonq", set_as_current=False, backend="disabled", loader="app", fixups=[])
         self.settings = settings
         self.redis = Connection(settings)
+        self._started_at = time.monotonic()
         self._known_models: set[str] = set()
         self._shutting_down = mmap.mmap(-1, 1)  # A flag in shared memory, so that forked children see it.
         self._runtime = PerProcess(self._start_runtime)
@@ -85,9 +87,10 @@ class App(Celery):  # type: ignore[misc]
         keep_freed_memory()
         gc.freeze()  # Spares each full collection a walk through Celery's and gRPC's objects.
         runtime = Runtime(self.settings, lambda: self._shutting_down[0] == 1)
-        discovery = Loop("discovery", Discovery(runtime).publish, DISCOVERY_SECONDS)
-        discovery.step()
-        for loop in (discovery, Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)):
+        discovery = discovery_loops(runtime, self._started_at)
+        for loop in discovery:
+            loop.step()
+        for loop in (*discovery, Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)):
             self._loops.get().append(loop)
             loop.start()
         return runtime

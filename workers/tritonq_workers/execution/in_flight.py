@@ -130,7 +130,7 @@ class InFlightCalls:
             return failure
         if self._refreshed_at < call.heard_at:
             self._refreshed_at = self._clock()
-            self._pool.refresh()
+            self._pool.refresh(spec.name)
         if not replica.serves(spec.name, spec.version):
             return failure if cause is Cause.CUT_OFF else replace(failure, cause=Cause.OUTAGE)
         if cause is Cause.OUTAGE or (cause in (Cause.INVALID, Cause.MISSING) and self._config_changed()):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 _LONGEST_MESSAGE = 2000
+_RESTRICTED, _UNKNOWN_MODEL = "is restricted", "Request for unknown model"
 
 
 class Cause(Enum):
@@ -52,6 +53,29 @@ class Failure:
     def job_error_code(self) -> str:
         return "invalid_input" if self.cause is Cause.INVALID else "model_error"
 
+    @property
+    def is_forbidden(self) -> bool:
+        """Whether Triton or a proxy keeps this method from us."""
+        statuses = ("UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED")
+        return self.status in statuses or _RESTRICTED in self.message
+
+    @property
+    def is_from_triton(self) -> bool:
+        """Whether this is how Triton itself refuses an unknown model or a restricted method."""
+        texts = (_RESTRICTED, _UNKNOWN_MODEL)
+        return self.status in ("NOT_FOUND", "INVALID_ARGUMENT") or any(t in self.message for t in texts)
+
+    @property
+    def is_answer(self) -> bool:
+        """Whether the call was refused, as opposed to lost on its way there or back."""
+        lost = self.status in (None, "UNAVAILABLE", "CANCELLED", "DEADLINE_EXCEEDED") or self.cause.is_crash
+        return self.is_from_triton or not lost
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether several of Triton's namespaces have a model of the name in question."""
+        return "model namespace must be provided" in self.message
+
 
 class TritonError(Exception):
     def __init__(self, failure: Failure) -> None:
@@ -59,7 +83,7 @@ class TritonError(Exception):
         self.failure = failure
 
 
-_NEVER_SENT = ("failed to connect", "dns resolution", "errors resolving", "server not ready", "is restricted")
+_NEVER_SENT = ("failed to connect", "dns resolution", "errors resolving", "server not ready", _RESTRICTED)
 _CUT_OFF = (
     "socket closed",
     "connection reset",
@@ -71,10 +95,28 @@ _CUT_OFF = (
     "recvmsg",
     "sendmsg",
 )
+_ENVOY_RESET = "disconnect/reset before headers"
+_ENVOY_NEVER_SENT = ("connection failure", "connection timeout")
+_ENVOY_CUT_OFF = ("connection termination", "remote reset")
+_OUT_OF_MEMORY = (
+    "out of memory",  # CUDA and PyTorch
+    "memoryerror",  # Python and NumPy
+    "failed to allocate",  # Triton and ONNX Runtime
+    "oom when allocating",  # TensorFlow
+    "_status_alloc_failed",  # cuBLAS, cuDNN and their relatives
+    "failed to increase the shared memory pool size",  # The Python backend
+    "can't allocate memory",  # PyTorch on a CPU
+    "bad_alloc",  # C++
+)
+
+
+CONNECTION_CLOSED = Failure(Cause.OUTAGE, "the worker closed its connection, which was silent or out of use")
 
 
 def classify(code: str | None, message: str) -> Failure:
     """`code` is the name of a gRPC status, or None for an error inside a stream."""
+    if code in ("UNAVAILABLE", "UNKNOWN", "CANCELLED") and "Channel closed!" in message:
+        return CONNECTION_CLOSED
     shown = message.strip()[:_LONGEST_MESSAGE] or str(code)
     return Failure(_cause(code, message.lower()), shown, status=code)
 
@@ -87,6 +129,11 @@ def _cause(code: str | None, text: str) -> Cause:
         return Cause.MODEL_DEAD
     if code in ("UNAUTHENTICATED", "PERMISSION_DENIED") or (code == "UNAVAILABLE" and says(*_NEVER_SENT)):
         return Cause.OUTAGE
+    if code == "UNAVAILABLE" and says(_ENVOY_RESET):
+        # Envoy begins every such text alike, and its "reset reason" tells whether Triton got the call.
+        if says(*_ENVOY_NEVER_SENT):
+            return Cause.OUTAGE
+        return Cause.CUT_OFF if says(*_ENVOY_CUT_OFF) else Cause.DECLINED
     if code in ("UNAVAILABLE", "UNKNOWN", "CANCELLED") and says(*_CUT_OFF):
         return Cause.CUT_OFF
     if says("exceeds maximum queue size", "request timeout expired"):
@@ -97,7 +144,7 @@ def _cause(code: str | None, text: str) -> Cause:
         return Cause.MISSING
     if code == "DEADLINE_EXCEEDED":
         return Cause.TIMEOUT
-    if code == "RESOURCE_EXHAUSTED" or says("out of memory", "memoryerror", "failed to allocate"):
+    if code == "RESOURCE_EXHAUSTED" or says(*_OUT_OF_MEMORY):
         return Cause.TOO_LARGE
     # A sequence that idled out is refused as invalid, but a replay mends it.
     if code == "INVALID_ARGUMENT" and not says("must specify the start flag"):

@@ -62,6 +62,9 @@ class Transport(Protocol):
     def manage(self, method: str, fields: Mapping[str, Any], timeout: float) -> Pending[Any]:
         """Calls another method of Triton's protocol, such as "ModelConfig". It gives a protobuf message."""
 
+    def reconnect(self) -> None:
+        """Replaces the connection. Its calls fail as in an outage, and so does any call after `close`."""
+
     def close(self) -> None: ...
 
 

@@ -1,5 +1,6 @@
 """Puts one question to every replica at once, with the workers' own connection settings."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -8,6 +9,7 @@ from tritonq.core.errors import InvalidInput
 from tritonq.core.text import did_you_mean
 from tritonq_workers.settings import WorkerSettings
 from tritonq_workers.triton.failures import TritonError
+from tritonq_workers.triton.inventory import LISTING_SECONDS
 from tritonq_workers.triton.pool import ReplicaPools, addresses_of
 from tritonq_workers.triton.replica import Replica
 
@@ -40,9 +42,22 @@ def ask_all(question: Question, *, model: str | None = None, only: str | None = 
 
 def check_known(replica: Replica, model: str) -> None:
     """Triton's own answer to a typo is obscure, and for an unload it is success."""
-    known = sorted({*replica.ready, *replica.not_ready})
-    if replica.lists_models and model not in known:
+    inventory = replica.inventory
+    if inventory.ask_about(model, max_age=0).answered(LISTING_SECONDS) and model in inventory.ready:
+        return
+    has_index = inventory.ask_for_index(max_age=0).answered(LISTING_SECONDS) and inventory.lists_models
+    known = sorted(inventory.indexed)
+    if has_index and model not in known:
         raise Declined(f"it has no model {model!r}{did_you_mean(model, known)}: see `tritonq models`")
+
+
+def loaded_models(replica: Replica) -> dict[str, set[str]] | None:
+    """Returns the loaded versions of each model, or None if Triton does not tell us."""
+    inventory = replica.inventory
+    inventory.ask_for_loaded(max_age=0).wait(LISTING_SECONDS)
+    if not inventory.lists_loaded:
+        inventory.ask_for_index(max_age=0).wait(LISTING_SECONDS)
+    return inventory.ready if inventory.has_listed else None
 
 
 def _without_keepalive(settings: WorkerSettings) -> WorkerSettings:
@@ -58,7 +73,7 @@ def _replicas(settings: WorkerSettings, model: str | None) -> dict[str, Replica 
     models = [model] if model else ["", *settings.models]
     replicas: dict[str, Replica | None] = {}
     for pool, own in {pools.of(name): settings.of_model(name) for name in models}.items():
-        pool.refresh()
+        pool.check()
         for replica in pool.replicas:
             known = replicas.get(replica.address)
             if known is None or known.problem:
@@ -73,6 +88,9 @@ def _ask(question: Question, replica: Replica | None) -> list[Row]:
     if replica.problem:
         return [{"error": f"down ({replica.problem}): start Triton, or correct the triton_* settings"}]
     try:
+        # Triton answers one question at a time, and may be listing slow storage for someone else.
+        with contextlib.suppress(TritonError):
+            replica.ask("ServerLive", LISTING_SECONDS)
         return list(question(replica))
     except (TritonError, Declined) as why:
         return [{"error": str(why)}]

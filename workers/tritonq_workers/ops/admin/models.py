@@ -12,14 +12,20 @@ from tritonclient.grpc import model_config_pb2
 from tritonq.core.errors import InvalidInput
 from tritonq_workers.ops.admin.asking import Declined, Row, check_known
 from tritonq_workers.triton.failures import TritonError
+from tritonq_workers.triton.inventory import LISTING_SECONDS
 from tritonq_workers.triton.replica import Replica
 from tritonq_workers.triton.transport import as_json
 
 
 def index(replica: Replica) -> Iterator[Row]:
-    for model in sorted(replica.ask("RepositoryIndex").models, key=lambda m: (m.name, int(m.version or 0))):
-        state = model.state.lower() or "not loaded"
-        yield {"model": model.name, "version": model.version, "state": state, "reason": model.reason}
+    """Lists the repository index, and the loaded models that it omits because they have no folder."""
+    replica.inventory.ask_for_loaded(max_age=0).wait(LISTING_SECONDS)
+    indexed = replica.ask("RepositoryIndex", LISTING_SECONDS).models
+    rows = [(m.name, m.version, m.state.lower() or "not loaded", m.reason) for m in indexed]
+    for name in replica.ready.keys() - {model.name for model in indexed}:
+        rows += [(name, version, "ready", "not in the repository") for version in replica.ready[name]]
+    for name, version, state, reason in sorted(rows, key=lambda row: (row[0], int(row[1] or 0))):
+        yield {"model": name, "version": version, "state": state, "reason": reason}
 
 
 def describe(replica: Replica, model: str, version: str) -> Iterator[Row]:

@@ -5,13 +5,14 @@ from typing import Any
 
 from tritonq.core.errors import InvalidInput
 from tritonq.core.text import did_you_mean
-from tritonq_workers.ops.admin.asking import Declined, Row, check_known
+from tritonq_workers.ops.admin.asking import Declined, Row, check_known, loaded_models
 from tritonq_workers.triton.replica import Replica
 
 
 def health(replica: Replica) -> Iterator[Row]:
     live, ready = replica.ask("ServerLive").live, replica.ask("ServerReady").ready
-    yield {"live": live, "ready": ready, "models_ready": len(replica.ready) if replica.lists_models else None}
+    loaded = loaded_models(replica)
+    yield {"live": live, "ready": ready, "models_ready": None if loaded is None else len(loaded)}
 
 
 def metadata(replica: Replica) -> Iterator[Row]:

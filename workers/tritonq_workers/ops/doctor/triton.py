@@ -19,7 +19,7 @@ def check_triton(settings: WorkerSettings) -> Iterator[Finding]:
         own = [settings.of_model(model) for model in settings.models if pools.of(model) is pool]
         connection = settings if pool is pools.default else own[0]
         yield from _check_connection(connection)
-        pool.refresh()
+        pool.list_all()
         for replica in pool.replicas:
             yield _check_replica(replica, others_up=any(not each.problem for each in pool.replicas))
     for model in sorted(pools.default.listed() | set(settings.models)):

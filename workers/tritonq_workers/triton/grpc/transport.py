@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import queue
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import grpc
@@ -12,7 +14,7 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.credentials import Credentials
-from tritonq_workers.triton.failures import Cause, Failure, TritonError, classify
+from tritonq_workers.triton.failures import CONNECTION_CLOSED, Cause, Failure, TritonError, classify
 from tritonq_workers.triton.grpc import wire
 from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, Headers, InferRequest, InferResponse
 
@@ -25,29 +27,59 @@ class GrpcTransport:
     def __init__(self, address: str, authority: str, settings: ModelSettings) -> None:
         """`authority` is the `host:port` from the settings, which the server's certificate has to match."""
         self._credentials = Credentials(settings)
-        self._channel = _open_channel(address, authority, settings)
-        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self._channel)
-        # These two take requests that are already serialized.
-        self._infer = self._channel.unary_unary(_SERVICE + "ModelInfer")
-        self._stream = self._channel.stream_stream(_SERVICE + "ModelStreamInfer")
+        self._open_channel = partial(_open_channel, address, authority, settings)
+        self._connection = _Connection(self._open_channel())
 
     def infer(self, request: InferRequest, timeout: float) -> _Pending[InferResponse]:
-        headers = self._credentials.headers() + request.headers
-        rpc = self._infer.future(wire.encode_request(request), timeout=timeout, metadata=headers)
-        return _Pending(rpc, wire.decode_response)
+        headers, data = self._credentials.headers() + request.headers, wire.encode_request(request)
+        return _Pending(_start(self._connection.infer.future, data, timeout, headers), wire.decode_response)
 
     def open_stream(self, headers: Headers, timeout: float) -> _Stream:
         # Errors come with no status code. The header triton_grpc_error adds one, but crashes Triton 2.51.
-        return _Stream(self._stream, timeout=timeout, metadata=self._credentials.headers() + headers)
+        return _Stream(self._connection.stream, timeout, self._credentials.headers() + headers)
 
     def manage(self, method: str, fields: Mapping[str, Any], timeout: float) -> _Pending[Any]:
         request = getattr(service_pb2, f"{method}Request")(**fields)
-        headers = self._credentials.headers()
-        rpc = getattr(self._stub, method).future(request, timeout=timeout, metadata=headers)
-        return _Pending(rpc, lambda message: message)
+        call = getattr(self._connection.stub, method).future
+        return _Pending(_start(call, request, timeout, self._credentials.headers()), lambda message: message)
+
+    def reconnect(self) -> None:
+        old, self._connection = self._connection, _Connection(self._open_channel())
+        old.channel.close()
 
     def close(self) -> None:
-        self._channel.close()
+        self._connection.channel.close()
+
+
+class _Connection:
+    def __init__(self, channel: Any) -> None:
+        self.channel = channel
+        self.stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+        # These two take requests that are already serialized.
+        self.infer = channel.unary_unary(_SERVICE + "ModelInfer")
+        self.stream = channel.stream_stream(_SERVICE + "ModelStreamInfer")
+
+
+def _start(method: Any, request: Any, timeout: float, headers: Headers) -> Any:
+    """Starts a call. If another thread has closed the channel, it returns one that has already failed."""
+    try:
+        return method(request, timeout=timeout, metadata=headers)
+    except ValueError as error:
+        if "closed" not in str(error):
+            raise
+        return _NeverSent()
+
+
+class _NeverSent(Future[None]):
+    """Stands for a unary call or a stream on a closed channel."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.set_exception(TritonError(CONNECTION_CLOSED))
+
+    def __iter__(self) -> Iterator[bytes]:
+        self.result()
+        return iter(())
 
 
 class _Pending(Generic[T]):
@@ -73,9 +105,9 @@ class _Pending(Generic[T]):
 
 
 class _Stream:
-    def __init__(self, method: Any, **options: Any) -> None:
+    def __init__(self, method: Any, timeout: float, headers: Headers) -> None:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._rpc = method(iter(self._requests.get, None), **options)
+        self._rpc = _start(method, iter(self._requests.get, None), timeout, headers)
 
     def send(self, request: InferRequest) -> None:
         self._requests.put(wire.encode_request(request))
@@ -99,7 +131,7 @@ class _Stream:
             for _ in self._rpc:
                 if time.monotonic() > cancel_at:
                     self.cancel()
-        except grpc.RpcError as error:
+        except (grpc.RpcError, TritonError) as error:
             error.__traceback__ = None  # As in `_translated`.
 
 
@@ -117,6 +149,7 @@ def _open_channel(address: str, authority: str, settings: ModelSettings) -> Any:
         ),
         "grpc.enable_http_proxy": 0,
         "grpc.enable_retries": 0,
+        "grpc.use_local_subchannel_pool": 1,  # Or a new channel would share the connection that it replaces.
         "grpc.absolute_max_metadata_size": 1 << 20,  # A model's traceback travels as metadata.
         "grpc.max_metadata_size": 1 << 20,
         # By default, gRPC waits up to two minutes between attempts to reconnect.

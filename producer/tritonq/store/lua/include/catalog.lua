@@ -23,6 +23,9 @@ function catalog.queue(model)
   return entry and entry.queue or 'default'
 end
 
+-- Holds the digest of the model settings that are in force, and when a worker last started with them.
+function catalog.settings_key() return script.key('discovery', 'settings') end
+
 function catalog.live_workers()
   local workers = {}
   for _, text in ipairs(redis.call('HVALS', script.key('workers'))) do

@@ -1,6 +1,7 @@
 -- Updates the catalog. When a model moves to another queue, its unclaimed tasks follow.
 -- Arguments: entries (`CatalogEntry`s, whose fields replace the old ones) and model_info (JSON texts), both by
---   model; gone (the models that no replica has any more); replicas (JSON texts by address).
+--   model; gone (the models that no replica has any more); replicas (JSON texts by address); settings (the digest
+--   of the caller's). Returns the number of models in the catalog.
 local catalog = require 'catalog'
 local messages = require 'messages'
 local script = require 'script'
@@ -18,8 +19,11 @@ local function reroute(model)
   end
 end
 
+-- While workers with two settings files run, only those with the newer one move a model.
+local newest = next(args.entries) and script.get_json(catalog.settings_key())
 for model, entry in pairs(args.entries) do
   local old_queue = catalog.queue(model)
+  if newest and newest.digest ~= args.settings and catalog.entry(model) then entry.queue = old_queue end
   catalog.update(model, entry)
   if entry.queue ~= old_queue then reroute(model) end
 end
@@ -36,3 +40,4 @@ local replicas = redis.call('HGETALL', key('replicas'))
 for i = 1, #replicas, 2 do
   if script.now - replicas[i + 1]:match('%d+') > REPLICAS_KEPT then redis.call('HDEL', key('replicas'), replicas[i]) end
 end
+return redis.call('HLEN', catalog.KEY)
