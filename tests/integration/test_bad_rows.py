@@ -85,7 +85,7 @@ def test_halving_gets_past_out_of_memory(client):
     )
 
 
-def test_halving_gets_past_timeouts(site):
+def test_single_rows_get_past_timeouts(site):
     site.worker(request_timeout=0.5)
     assert_doubled(
         site.client().infer("puppet", numbered(8), parameters={"sleep_per_row": 0.15}), numbered(8)
@@ -122,16 +122,17 @@ def test_a_model_that_fails_on_everything_is_given_up_on(client, journal, on_row
     assert len(journal.calls()) < 500  # The job has 1,563 chunks.
 
 
-def test_a_model_that_breaks_in_mid_job_gets_no_row_skipped(client, tmp_path):
+def test_a_model_that_breaks_in_mid_job_gets_no_row_skipped(site, tmp_path):
+    site.worker(backoff_base=0.01)
+    client = site.client()
     broken, x = tmp_path / "broken", numbered(64 * 150, width=100)
     job = client.submit(
         "double", x, parameters={"fail_while": str(broken), "sleep": 0.01}, on_row_error="skip"
     )
     eventually(lambda: job.status().rows_done)
     broken.touch()
-    assert job.wait(60).error.code == "model_error"
+    eventually(lambda: site.raw().exists(site.key("health")) and "hiccuped" in (job.status().detail or ""))
     broken.unlink()
-    job.retry()
     assert_doubled(job.result(60), x)
 
 

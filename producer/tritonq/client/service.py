@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from tritonq.client.reader import ResultReader
@@ -17,7 +18,7 @@ from tritonq.core.record import Snapshot
 from tritonq.core.results import Result
 from tritonq.core.settings import ClientSettings
 from tritonq.core.status import JobState, JobStatus, ModelInfo
-from tritonq.store import catalog
+from tritonq.store import catalog, health
 from tritonq.store.connection import Connection
 from tritonq.store.events import Events
 from tritonq.store.jobs import JobStore
@@ -116,7 +117,16 @@ class JobService:
         self._jobs.delete(self.snapshot(job_id).record.id)
 
     def models(self) -> list[ModelInfo]:
-        return catalog.models(self.redis)
+        """Returns the models. One is not ready if every replica fails the requests for its latest version."""
+        broken = self.broken_models()
+        return [
+            replace(model, ready=False) if (model.name, *model.versions[-1:]) in broken else model
+            for model in catalog.models(self.redis)
+        ]
+
+    def broken_models(self) -> set[health.ModelVersion]:
+        """Returns the model versions that Triton calls ready, and that no replica answers."""
+        return health.broken_everywhere(self.redis, health.read(self.redis).broken)
 
     def why_not_ready(self) -> str | None:
         """Returns why no job could run now, or None. Raises at once if Redis is down."""

@@ -90,8 +90,12 @@ async def config(context: RequestContext, model: Model) -> Response:
 @router.add("GET", "/v2/models/{model}/ready", success(Ready, "It is ready.") | errors(404, 503))
 async def model_ready(context: RequestContext, model: Model) -> Response:
     """See whether a model can run now"""
-    if not (found := await _find_model(context, model)).ready:
+    if not (found := await _find_model(context, model)).versions:
         raise _not_ready(found)
+    wanted = context.path_params.get("version") or found.versions[-1]
+    if (model, wanted) in await context.threads.call(context.service.broken_models):
+        # The model's own error is left out, since it may quote another caller's input.
+        raise HttpError("not_ready", f"model {model!r} fails every request: run `tritonq doctor`")
     await _check_ready(context)
     return json_response({"name": model, "ready": True})
 
@@ -108,7 +112,7 @@ async def _find_model(context: RequestContext, name: str) -> ModelInfo:
         hint = did_you_mean(name[:80], models) if models else ", nor any other: is one running?"
         raise HttpError("model_not_found", f"no worker has seen a model {name!r:.80}{hint}")
     model = models[name]
-    if not model.config or (wanted and not model.ready):
+    if not model.config or (wanted and not model.versions):
         raise _not_ready(model)
     if wanted and wanted not in model.versions:
         versions = ", ".join(model.versions)

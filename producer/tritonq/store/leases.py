@@ -48,6 +48,8 @@ class Claim(Struct):
     waiting_for: str
     waited_ms: int
     now_ms: int
+    search: str = ""
+    """What the task looks for, if it is a search for bad rows."""
     pending: Sequence[PendingWork] = ()
 
 
@@ -86,6 +88,7 @@ class Retry(Struct):
     """What the rows wait for, if they are not at fault. The new task knows how long that has lasted."""
     may_crash: bool = False
     """The rows may have crashed Triton, so the new task is quarantined."""
+    search: str = ""
 
 
 class TaskOutcome(Struct, omit_defaults=True):

@@ -18,6 +18,7 @@ from tritonq.store.connection import Connection
 from tritonq_workers.background.discovery import DISCOVERY_SECONDS, Discovery
 from tritonq_workers.background.heartbeat import HEARTBEAT_SECONDS, renew_leases
 from tritonq_workers.background.loop import Loop
+from tritonq_workers.background.recovery import RECOVERY_SECONDS, Recovery
 from tritonq_workers.celery_app.bootsteps import BackgroundStep, PresenceStep
 from tritonq_workers.celery_app.broker import DEFAULT_QUEUE, broker_settings
 from tritonq_workers.celery_app.internals import Consumer, Request, choose_pool
@@ -87,7 +88,12 @@ class App(Celery):  # type: ignore[misc]
         runtime = Runtime(self.settings, lambda: self._shutting_down[0] == 1)
         discovery = Loop("discovery", Discovery(runtime).publish, DISCOVERY_SECONDS)
         discovery.step()
-        for loop in (discovery, Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)):
+        recovery = Loop("recovery", Recovery(runtime).step, RECOVERY_SECONDS)
+        for loop in (
+            discovery,
+            recovery,
+            Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS),
+        ):
             self._loops.get().append(loop)
             loop.start()
         return runtime

@@ -1,97 +1,180 @@
-"""Finds the bad rows in chunks that keep failing, by halving them.
+"""Finds the rows that a model answers with an error, by halving the chunks that keep failing.
 
-The task holds all of the model's permits and sends one call at a time, so no other call can cause a failure.
+Rows that fail alone are judged together: the replica is checked, they are sent again, and it is checked
+again. So a bad row costs two calls, and a replica that fails for a moment gets no row blamed.
 """
 
 import contextlib
+import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from tritonq_workers.execution.calls import Call
 from tritonq_workers.execution.context import TaskContext
 from tritonq_workers.execution.in_flight import CallResult
-from tritonq_workers.execution.retry_policy import Action, Decision
-from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob
+from tritonq_workers.execution.probes import as_crash, found_broken
+from tritonq_workers.execution.retry_policy import Action, Decision, Search
+from tritonq_workers.execution.search import HOLD_MODEL_SECONDS, Deferred, RowSearch, single_rows
+from tritonq_workers.planning.chunks import Chunk, ClaimedJob
+from tritonq_workers.planning.limits import SLICE_SECONDS
 from tritonq_workers.planning.validation import JobRejected
 from tritonq_workers.triton.failures import Cause, Failure
 
-_HOLD_MODEL_SECONDS = 1.0
-_SAMPLE_ROWS, _GOOD_ROW_TRIES, _MOST_CRASHING_ROWS = 32, 3, 8
-_TIMEOUT_FACTOR = 4
+_SAMPLE_ROWS, _GOOD_ROW_TRIES = 32, 3
+_MOST_SUSPECTS, _MOST_CONSECUTIVE_FAILURES = 128, 16
+_MANY_BAD_ROWS, _MANY_BAD_SHARE = 8, 0.15
+"""With this many bad rows, and this share of them, halving takes more calls than sending each row alone."""
 
 
-class _Deferred(Exception):
-    """The rest of the search is left to a later task."""
+class _Suspect(NamedTuple):
+    """A row that has failed alone, and whether it is to be retried or blamed."""
+
+    call: Call
+    failure: Failure
+    decision: Decision
 
 
-class BadRowSearch:
+class BadRowSearch(RowSearch):
     def __init__(self, context: TaskContext) -> None:
-        self._context, self._in_flight, spec = context, context.in_flight, context.planner.spec
-        self._until = context.clock() + _HOLD_MODEL_SECONDS
-        self._good_rows: dict[ClaimedJob, Chunk] = {}
-        self._replica = replica = context.in_flight.pick_replica()
-        self._was_alive = bool(replica and not replica.has_failed_since_loading(spec.name, spec.version))
+        super().__init__(context)
+        self._most_in_flight = 1 if context.claim.exclusive else context.claim.permits
+        self._to_send: deque[Chunk] = deque()
+        self._suspects: list[_Suspect] = []
+        self._failures: list[tuple[Call, Failure]] = []
+        """The calls that have failed since the replica last answered."""
+        self._has_progress = self._interrupted = False
 
-    def run(self) -> None:
-        with contextlib.suppress(_Deferred):
-            for chunk in self._context.chunks():
-                for part in chunk.halves() if chunk.divisible else [chunk]:
-                    self._search(part)
+    def _search(self) -> None:
+        self._narrow_down()
+        while self._suspects and not self._interrupted:
+            suspects, self._suspects = self._suspects, []
+            replica_works = self._check_replica(max(each.call.heard_at for each in suspects))
+            guilty = [each for each in suspects if each.decision.action is Action.BLAME_ROW]
+            for job in dict.fromkeys(each.call.chunk.job for each in guilty):
+                self._blame([each for each in guilty if each.call.chunk.job is job], replica_works)
+            self._send_again([each for each in suspects if each.decision.action is Action.RETRY])
 
-    def _search(self, failing_chunk: Chunk) -> None:
-        attempts, timeout_factor = self._context.claim.attempts, 1
+    def _narrow_down(self) -> None:
+        chunks, attempts = self._context.chunks(), self._context.claim.attempts
         while True:
-            if not (chunk := failing_chunk.still_wanted()):
+            while len(self._in_flight) < self._most_in_flight and (chunk := self._next_chunk(chunks)):
+                self._send(chunk)
+            if not len(self._in_flight):
                 return
-            call, failure = self._call(chunk, timeout_factor)
-            if not (failure and chunk.still_wanted()):
-                break
-            decision = self._context.decide(call, failure, attempts, model_was_alive=self._was_alive)
-            if decision.action is not Action.RETRY:
-                self._act(decision, call, failure)
-                break
-            # A call that timed out may still be running, and the next one would queue behind it.
-            timeout_factor = _TIMEOUT_FACTOR if failure.cause is Cause.TIMEOUT else 1
-            attempts = decision.attempts
-            self._in_flight.wait_next(self._context.clock() + decision.delay)
-        # The time is checked only after a row is settled, so that every task makes progress.
-        if self._context.clock() > self._until:
-            raise _Deferred
+            self._handle(attempts)
 
-    def _act(self, decision: Decision, call: Call, failure: Failure) -> None:
+    def _next_chunk(self, chunks: Iterator[Chunk]) -> Chunk | None:
+        """Returns None once it is time to judge the suspects. Every task first gets some row settled."""
+        seconds = self._clock() - self._started_at if self._has_progress else 0
+        is_failing = self._suspects and len(self._failures) >= _MOST_CONSECUTIVE_FAILURES
+        if self._interrupted or is_failing or len(self._suspects) >= _MOST_SUSPECTS:
+            return None
+        while seconds < HOLD_MODEL_SECONDS:
+            if self._to_send:
+                if chunk := self._to_send.popleft().still_wanted():
+                    return chunk
+            elif seconds < SLICE_SECONDS and (planned := next(chunks, None)):
+                self._to_send.extend(self._parts(planned))
+            else:
+                break
+        return None
+
+    def _parts(self, chunk: Chunk) -> list[Chunk]:
+        record = chunk.job.record
+        many_are_bad = record.rows_failed >= max(_MANY_BAD_ROWS, _MANY_BAD_SHARE * record.rows_done)
+        return chunk.halves() if chunk.divisible and not many_are_bad else single_rows(chunk)
+
+    def _handle(self, attempts: int) -> None:
+        # Once a row has passed, a probe will follow any error, so Triton is not asked about each one.
+        call, failure = self._receive(trust_errors=bool(self._good_rows))
+        if failure is None:
+            self._failures.clear()
+            self._has_progress = True
+        if not (failure and call.chunk.still_wanted()):
+            return
+        self._failures.append((call, failure))
+        # An earlier error says nothing about whether a row crashes or hangs the model.
+        is_harmful = failure.cause.is_crash or failure.cause is Cause.TIMEOUT
+        decision = self._context.decide(call, failure, 0 if is_harmful else attempts, model_was_alive=False)
         if decision.action is Action.HALVE:
-            for half in call.chunk.halves():
-                self._search(half)
-        elif decision.action is Action.BLAME_ROW and not self._confirm_bad(call, failure):
-            row = call.chunk.segments[0].row_numbers[0]
-            message = f"the model fails on row {row} and on every other row tried: {failure.message}"
-            self._context.buffer.fail([call.chunk.job], failure.job_error_code, message, row)
+            self._to_send.extendleft(reversed(self._parts(call.chunk)))
+        elif decision.action in (Action.RETRY, Action.BLAME_ROW):
+            self._suspects.append(_Suspect(call, failure, decision))
+            self._has_progress = True
         else:
             self._context.carry_out(decision, call, failure)
-        if failure.cause.is_crash or failure.cause.is_transient:
-            raise _Deferred
+            self._interrupted |= decision.action is not Action.FAIL_JOB
 
-    def _confirm_bad(self, call: Call, failure: Failure) -> bool:
-        """Returns whether the row is at fault: another row of its job passes, or there is none to try."""
-        job = call.chunk.job
-        has_good_row = job in self._good_rows or job.record.known_good_row is not None
-        if failure.cause.is_crash:
-            return has_good_row or job.rows_failed < _MOST_CRASHING_ROWS
+    def _send_again(self, suspects: list[_Suspect]) -> None:
+        """Gives the rows their second try, on another replica if one works."""
+        if not suspects:
+            return
+        if others := [each for each in self._in_flight.working_replicas if each is not self._replica]:
+            self._replica = others[0]
+            self._failures.clear()
+        self._in_flight.wait_next(self._clock() + suspects[0].decision.delay)
+        attempts = suspects[0].decision.attempts
+        for suspect in suspects:
+            if len(self._in_flight) >= self._most_in_flight:
+                self._handle(attempts)
+            if not self._interrupted and suspect.call.chunk.still_wanted():
+                self._send(suspect.call.chunk)
+        while len(self._in_flight):
+            self._handle(attempts)
+
+    def _check_replica(self, since: float = math.inf) -> bool:
+        """Returns whether the replica is known to have answered since then. Ends the search if it fails."""
+        if self._health.has_answered_since(self._spec, self._replica, since):
+            return True
+        result = self._probe()
+        if result and result.failure:
+            self._look_for_culprit(result)
+            raise self._give_way(result.call, result.failure)
+        return result is not None
+
+    def _look_for_culprit(self, probed: CallResult) -> None:
+        """The first call that a broken replica failed may be what broke it."""
+        if found_broken(probed) and self._failures:
+            call, failure = self._failures[0]
+            decision = Decision(Action.SEARCH, search=Search.CRASHES)
+            self._context.carry_out(decision, call, as_crash(failure, self._replica))
+
+    def _blame(self, suspects: list[_Suspect], replica_works: bool) -> None:
+        """Blames rows of one job. If it is the job that cannot run, as with a bad parameter, it fails."""
+        call, failure, _ = next((s for s in suspects if s.failure.cause is not Cause.INVALID), suspects[0])
+        job, row = call.chunk.job, call.chunk.segments[0].row_numbers[0]
         # A model that calls a row invalid is believed, unless that could skip all the rows of a large job.
         may_skip_many = self._context.planner.options.skip_bad_rows and job.record.rows > _SAMPLE_ROWS
-        believed = failure.cause is Cause.INVALID and (has_good_row or not may_skip_many)
-        if believed or call.chunk.size == job.record.rows:
-            return True
-        tried = False
+        believed = failure.cause is Cause.INVALID and (self._has_good_row(job) or not may_skip_many)
+        passes = believed or (None if call.chunk.size == job.record.rows else self._another_row_passes(job))
+        if passes is False:
+            self._check_replica()
+            message = f"the model fails on row {row} and on every other row tried: {failure.message}"
+            self._context.buffer.fail([job], failure.job_error_code, message, row)
+            return
+        for each in suspects:
+            # With no sign that the model works, the job fails and can be retried. A skip would be final.
+            if job.wanted:
+                self._context.blame(each.call, each.failure, may_skip=bool(passes or replica_works))
+
+    def _another_row_passes(self, job: ClaimedJob) -> bool | None:
+        """Returns None if the job has no other row to try."""
+        passes = None
         for other in self._other_rows(job):
-            tried, problem = True, self._call(replace(other, sequence_id=None), store_answers=False).failure
-            if problem is None:
+            call, failure = self._call(replace(other, sequence_id=None), store_answers=False)
+            if failure is None:
+                self._health.good_rows.remember(call)
                 return True
-            if problem.cause.is_crash:
-                self._context.carry_out(Decision(Action.SEARCH), call, problem)
-            if problem.cause.is_crash or (problem.cause.is_transient and other.still_wanted()):
-                raise _Deferred
-        return not tried
+            if not job.wanted:
+                return None
+            if failure.cause.is_crash or failure.cause.is_transient:
+                raise self._give_way(call, failure)
+            if failure.cause is Cause.TIMEOUT:
+                raise Deferred
+            passes = False
+        return passes
 
     def _other_rows(self, job: ClaimedJob) -> Iterator[Chunk]:
         """Yields a row that has passed, a few times. If there is none, yields rows from all over the job."""
@@ -104,17 +187,3 @@ class BadRowSearch:
             stop = min(rows, start + step) if job.record.sequences else start + 1
             with contextlib.suppress(JobRejected, StopIteration):  # Its block may have been freed.
                 yield next(self._context.planner.chunks_in(job, (start, stop)))
-
-    def _call(self, chunk: Chunk, timeout_factor: int = 1, *, store_answers: bool = True) -> CallResult:
-        if self._replica is None:
-            raise _Deferred
-        timeout = timeout_factor * self._context.planner.settings.request_timeout
-        self._in_flight.send(chunk, self._replica, timeout, store_answers=store_answers)
-        result = self._in_flight.wait_next()
-        assert result is not None
-        if result.failure:
-            self._in_flight.counts["retries"] += 1
-        for segment in () if result.failure else chunk.segments:
-            is_batch = chunk.kind is ChunkKind.BATCH
-            self._good_rows[segment.job] = Chunk(chunk.kind, [segment.cut(0, 1)]) if is_batch else chunk
-        return result

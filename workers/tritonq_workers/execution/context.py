@@ -10,7 +10,14 @@ from tritonq.store.leases import Claim, Retry, TaskOutcome
 from tritonq_workers.execution.calls import Call
 from tritonq_workers.execution.in_flight import InFlightCalls
 from tritonq_workers.execution.result_buffer import ResultBuffer
-from tritonq_workers.execution.retry_policy import Action, Decision, FailedCall, decide, wait_delay
+from tritonq_workers.execution.retry_policy import (
+    ATTEMPTS_TO_BLAME,
+    Action,
+    Decision,
+    FailedCall,
+    decide,
+    wait_delay,
+)
 from tritonq_workers.execution.runtime import LeaseState
 from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob, Clock
 from tritonq_workers.planning.planner import Planner
@@ -28,7 +35,7 @@ def seconds_waited(claim: Claim, reason: str) -> float:
 def wait_for(claim: Claim, reason: str, spans: list[JobSpan], detail: str) -> Retry:
     """Returns the retry for rows that have to wait through no fault of their own."""
     delay_ms = round(1000 * wait_delay(seconds_waited(claim, reason), random.random()))
-    return Retry(spans, detail, claim.attempts, claim.exclusive, delay_ms, waiting_for=reason)
+    return Retry(spans, detail, claim.attempts, claim.exclusive, delay_ms, reason, search=claim.search)
 
 
 @dataclass
@@ -56,15 +63,17 @@ class TaskContext:
             yield chunk
 
     def decide(self, call: Call, failure: Failure, attempts: int, model_was_alive: bool = True) -> Decision:
-        wanted = call.chunk.still_wanted() or call.chunk
+        wanted, spec = call.chunk.still_wanted() or call.chunk, self.planner.spec
         failed = FailedCall(
             cause=failure.cause,
             attempts=self.claim.attempts if failure.cause.is_transient else attempts,
             waited=seconds_waited(self.claim, CAPACITY),
+            searching=bool(self.claim.search),
             exclusive=self.claim.exclusive,
             divisible=wanted.divisible,
             several_jobs=len(call.chunk.by_job()) > 1,
-            dynamic_batching=self.planner.spec.merges_requests,
+            # A decoupled model answers each request of a batch by itself, unless it raises.
+            dynamic_batching=spec.merges_requests and (failure.fails_whole_batch or not spec.decoupled),
             skip_bad_rows=self.planner.options.skip_bad_rows,
             has_bad_rows=call.chunk.job.rows_failed > 0,
             model_was_alive=model_was_alive,
@@ -77,17 +86,20 @@ class TaskContext:
         if action is Action.FAIL_JOB:
             self.buffer.fail([call.chunk.job], "model_error", failure.message)
         elif action is Action.BLAME_ROW:
-            self._blame(call, failure)
+            self.blame(call, failure)
         elif action is not Action.REQUEUE:  # The task's finish requeues all rows that are not in a retry.
             parts = call.chunk.by_job() if decision.split_jobs else [call.chunk]
             for part in parts:
                 retry = Retry(part.spans, detail, decision.attempts, delay_ms=round(1000 * decision.delay))
                 if action is Action.WAIT:
                     retry.exclusive, retry.waiting_for = self.claim.exclusive, CAPACITY
+                    retry.search = self.claim.search
                 elif action is Action.SEARCH:
-                    retry.exclusive, retry.may_crash = True, failure.cause.is_crash
+                    retry.exclusive, retry.search = decision.exclusive, decision.search
+                    retry.may_crash = failure.cause.is_crash
                 self._add_retry(retry, merge=len(parts) == 1)
-        no_replica = (failure.cause.is_transient or failure.cause.is_crash) and not self.in_flight.has_replica
+        is_outage = failure.cause.is_transient or failure.cause.is_crash or action is Action.REQUEUE
+        no_replica = is_outage and not self.in_flight.working_replicas
         if no_replica or (action is Action.WAIT and not self.in_flight.counts["chunks"]):
             self.outcome.pause = detail
 
@@ -95,9 +107,14 @@ class TaskContext:
         """Returns what `status().detail` says while the rows wait."""
         if failure.cause.is_transient:
             return f"Triton cannot take the call now ({failure.message})"
+        if failure.cause is Cause.MODEL_DEAD:
+            return f"the model's process died or is broken ({failure.message}){_RESTART}"
         if failure.cause.is_crash:
-            remedy = _RESTART if failure.cause is Cause.MODEL_DEAD else ""
-            return f"Triton or the model's process died ({failure.message}){remedy}"
+            return f"Triton or the model's process died ({failure.message})"
+        if decision.action is Action.REQUEUE:
+            return f"the model hangs ({failure.message}){_RESTART}"
+        if failure.cause is Cause.TIMEOUT:
+            return f"trying each row alone, {decision.attempts + 1} of {ATTEMPTS_TO_BLAME}: {failure.message}"
         if decision.action is Action.RETRY:
             count = f"{decision.attempts} of {self.planner.settings.retries}"
             return f"trying again after an error, {count}: {failure.message}"
@@ -107,7 +124,7 @@ class TaskContext:
         """Rows that are retried in the same way share one new task."""
 
         def merge_key(each: Retry) -> object:
-            return each.attempts, each.exclusive, each.waiting_for, each.may_crash
+            return each.attempts, each.exclusive, each.waiting_for, each.may_crash, each.search
 
         if merge and (
             same := next((each for each in self.outcome.retries if merge_key(each) == merge_key(retry)), None)
@@ -116,7 +133,7 @@ class TaskContext:
         else:
             self.outcome.retries.append(retry)
 
-    def _blame(self, call: Call, failure: Failure) -> None:
+    def blame(self, call: Call, failure: Failure, *, may_skip: bool = True) -> None:
         """Skips the rows of an indivisible chunk, or fails its job."""
         chunk = call.chunk
         if chunk.kind is ChunkKind.WHOLE:
@@ -125,7 +142,7 @@ class TaskContext:
         rows = [row for segment in chunk.segments for row in segment.row_numbers]
         bad = rows[min(failure.step, len(rows) - 1)]
         message = f"it crashed Triton ({failure.message})" if failure.cause.is_crash else failure.message
-        if self.planner.options.skip_bad_rows:
+        if may_skip and self.planner.options.skip_bad_rows:
             errors = dict.fromkeys(rows, f"its sequence failed at row {bad}: {message}") | {bad: message}
             self.buffer.skip(call, errors, self.planner.empty_outputs())
         else:

@@ -15,7 +15,7 @@ from tritonq_workers.planning.chunks import Chunk, ChunkKind
 from tritonq_workers.triton.failures import Cause, Failure
 from tritonq_workers.triton.pool import Unavailable
 from tritonq_workers.triton.replica import Replica
-from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS
+from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, InferRequest
 
 _CHECK_SECONDS = 0.25
 
@@ -29,6 +29,13 @@ class CallResult(NamedTuple):
     failure: Failure | None
 
 
+def start_call(context: CallContext, replica: Replica, chunk: Chunk, timeout: float) -> Call:
+    kind: type[Call] = DecoupledCall if context.spec.decoupled else UnaryCall
+    if chunk.kind is ChunkKind.SEQUENCE:
+        kind = SequenceCall
+    return kind(context, replica, chunk, timeout)
+
+
 class InFlightCalls:
     def __init__(
         self, runtime: Runtime, context: CallContext, state: LeaseState, buffer: ResultBuffer
@@ -37,6 +44,7 @@ class InFlightCalls:
         """Each call in flight, and whether its answers are to be stored."""
         self.counts: Counter[str] = Counter()
         self.seconds_in_triton = 0.0
+        self.health = runtime.health
         self._runtime, self._context, self._state, self._buffer = runtime, context, state, buffer
         self._spec, self._clock, self._pool = context.spec, context.clock, context.pool
         self._refreshed_at = 0.0
@@ -45,28 +53,44 @@ class InFlightCalls:
         return len(self.calls)
 
     @property
-    def has_replica(self) -> bool:
-        serving = self._pool.serving(self._spec.name, self._spec.version)
-        return any(not each.is_deprioritized(self._spec.name) for each in serving)
+    def replicas(self) -> list[Replica]:
+        """The replicas that call the model ready."""
+        return self._pool.serving(self._spec.name, self._spec.version)
+
+    @property
+    def working_replicas(self) -> list[Replica]:
+        return self.health.working(self._spec, self._pool)
 
     def pick_replica(self) -> Replica | None:
-        return self._pool.pick(self._spec.name, self._spec.version)
+        return self.health.pick(self._spec, self._pool)
 
-    def send(self, chunk: Chunk, replica: Replica, timeout: float, *, store_answers: bool = True) -> None:
+    def send(
+        self,
+        chunk: Chunk,
+        replica: Replica,
+        timeout: float,
+        *,
+        store_answers: bool = True,
+        like: InferRequest | None = None,
+    ) -> None:
+        """Starts a call. `like` has the outputs and parameters, if they are not the task's own."""
         self._raise_if_stopped()
-        kind: type[Call] = DecoupledCall if self._spec.decoupled else UnaryCall
-        if chunk.kind is ChunkKind.SEQUENCE:
-            kind = SequenceCall
-        self.calls[kind(self._context, replica, chunk, timeout)] = store_answers
+        context = self._context if like is None else self._context._replace(request=like)
+        self.calls[start_call(context, replica, chunk, timeout)] = store_answers
 
-    def wait_next(self, until: float = math.inf) -> CallResult | None:
-        """Waits for a call to end, and commits answers meanwhile. Returns None if `until` comes first."""
+    def wait_next(self, until: float = math.inf, *, trust_errors: bool = False) -> CallResult | None:
+        """Waits for a call to end, and commits answers meanwhile. Returns None if `until` comes first.
+
+        With `trust_errors`, an error from the model is returned without a check on the replica.
+        """
         while True:
             self._raise_if_stopped()
             event = self._next_event(until)
             failure = self._record(event)
             if isinstance(event, Call):
-                return CallResult(event, failure and self._diagnose(event, failure))
+                if failure and not (trust_errors and failure.cause in (Cause.FAULT, Cause.INVALID)):
+                    failure = self._diagnose(event, failure)
+                return CallResult(event, failure)
             if event is None:
                 for call in self.calls:
                     call.check_timeout()
@@ -113,7 +137,9 @@ class InFlightCalls:
             store_answers, outcome = self.calls.pop(event), event.outcome()
             if isinstance(outcome, Failure):
                 return outcome
+            self.health.note_answer(event)
             if store_answers:
+                self.health.good_rows.remember(event)
                 self._buffer.add(event, outcome)
                 self.counts["chunks"] += 1
                 self.counts["chunk_rows"] += event.chunk.size
@@ -125,13 +151,14 @@ class InFlightCalls:
         spec, replica, cause = self._spec, call.replica, failure.cause
         if cause in (Cause.BUSY, Cause.MALFORMED) or not call.chunk.still_wanted():
             return failure
-        if cause is Cause.MODEL_DEAD:
-            replica.deprioritize(spec.name)
-            return failure
+        # With no good row to probe the replica with, the error's text is all there is to go by.
+        if cause is Cause.MODEL_DEAD or (failure.breaks_gpu and not self.health.good_rows.find(spec)):
+            self.health.report_broken(spec, replica, failure.message)
+            return replace(failure, cause=Cause.MODEL_DEAD)
         if self._refreshed_at < call.heard_at:
             self._refreshed_at = self._clock()
             self._pool.refresh()
-        if not replica.serves(spec.name, spec.version):
+        if replica not in self.replicas:
             return failure if cause is Cause.CUT_OFF else replace(failure, cause=Cause.OUTAGE)
         if cause is Cause.OUTAGE or (cause in (Cause.INVALID, Cause.MISSING) and self._config_changed()):
             return replace(failure, cause=Cause.BUSY)

@@ -3,10 +3,15 @@
 A chunk that fails is retried in a later context, so that the worker never sleeps through a backoff.
 """
 
+from dataclasses import replace
+
+from tritonq_workers.execution.calls import Call
 from tritonq_workers.execution.context import TaskContext
 from tritonq_workers.execution.in_flight import CallResult
+from tritonq_workers.execution.probes import MAY_BE_BROKEN, as_crash, found_broken, probe
 from tritonq_workers.execution.retry_policy import Action
 from tritonq_workers.planning.limits import SLICE_SECONDS, next_limit, slice_rows
+from tritonq_workers.triton.failures import Cause, Failure
 
 _SEND_FOR_SECONDS = 2 * SLICE_SECONDS
 _MOST_CONSECUTIVE_FAILURES = 8
@@ -15,13 +20,17 @@ _MOST_CONSECUTIVE_FAILURES = 8
 class Pipeline:
     def __init__(self, context: TaskContext) -> None:
         self._context, self._claim, self._in_flight = context, context.claim, context.in_flight
-        self._clock = context.clock
+        self._clock, self._health, self._spec = context.clock, context.in_flight.health, context.planner.spec
         self._started_at = context.clock()
         self._rows_answered = self._consecutive_failures = 0
         self._ran_out_of_permits = self._triton_busy = self._stopped = False
+        self._unexplained: list[tuple[Call, Failure]] = []
+        """The errors that get their decision once the replica has been checked."""
 
     def run(self) -> None:
         context, in_flight = self._context, self._in_flight
+        if self._health.broken and not in_flight.working_replicas and (replica := in_flight.pick_replica()):
+            probe(context, replica)  # If it has recovered, this task's errors count again.
         if not self._send_all() and len(in_flight) and not self._stopped:
             self._split_task()
         while len(in_flight):
@@ -30,6 +39,7 @@ class Pipeline:
                 context.state.permits = len(in_flight)
             self._handle(in_flight.wait_next())
         context.outcome.slice_rows = self._slice_rows()
+        self._explain_errors()
         if in_flight.counts["chunks"] or self._triton_busy:
             latency = in_flight.seconds_in_triton / max(1, in_flight.counts["chunks"])
             wants_more = self._ran_out_of_permits or (self._claim.is_slice and not self._consecutive_failures)
@@ -61,6 +71,7 @@ class Pipeline:
         self._context.buffer.commit()
         keep = [span for call in self._in_flight.calls for span in call.chunk.spans]
         keep += [span for retry in self._context.outcome.retries for span in retry.spans]
+        keep += [span for call, _ in self._unexplained for span in call.chunk.spans]
         self._context.state.lease.split_task(keep, self._slice_rows(), permits=len(self._in_flight))
 
     def _slice_rows(self) -> int | None:
@@ -74,12 +85,45 @@ class Pipeline:
         if result is None:
             return
         call, failure = result
-        self._rows_answered += 0 if failure else call.chunk.size
-        self._consecutive_failures = self._consecutive_failures + 1 if failure else 0
+        # A job with bad rows expects errors, so they neither stop its task nor shrink its slices.
+        is_expected = failure is None or (
+            call.chunk.job.rows_failed > 0 and failure.cause in (Cause.FAULT, Cause.INVALID)
+        )
+        self._rows_answered += call.chunk.size if is_expected else 0
+        self._consecutive_failures = 0 if is_expected else self._consecutive_failures + 1
         if failure and call.chunk.still_wanted():
             self._in_flight.counts["retries"] += 1
-            decision = self._context.decide(call, failure, self._claim.attempts)
-            self._context.carry_out(decision, call, failure)
-            self._triton_busy |= decision.action is Action.WAIT
+            self._handle_failure(call, failure)
         failing = self._consecutive_failures >= _MOST_CONSECUTIVE_FAILURES
         self._stopped |= failing or self._triton_busy or self._context.outcome.pause is not None
+
+    def _handle_failure(self, call: Call, failure: Failure) -> None:
+        replica, in_flight, attempts = call.replica, self._in_flight, self._claim.attempts
+        if failure.cause is Cause.TIMEOUT:
+            self._stopped = True  # Further calls would queue behind one that hangs.
+            if in_flight.working_replicas not in ([], [replica]):
+                self._health.report_broken(self._spec, replica, failure.message)
+        elif failure.cause in MAY_BE_BROKEN:
+            if self._health.is_broken(self._spec, replica):
+                cause = Cause.OUTAGE if in_flight.working_replicas else Cause.DECLINED
+                failure = replace(as_crash(failure, replica), cause=cause)
+            # One error may be chance, so the first is worth a probe only if there is another replica to use.
+            elif attempts == 1 or (attempts == 0 and len(in_flight.replicas) > 1):
+                self._unexplained.append((call, failure))
+                return
+        self._decide(call, failure)
+
+    def _explain_errors(self) -> None:
+        """Probes each replica that has answered nothing since an error, and then decides on the errors."""
+        broken = set()
+        for replica, since in {call.replica: call.sent_at for call, _ in self._unexplained}.items():
+            answers = self._health.has_answered_since(self._spec, replica, since)
+            if not answers and found_broken(probe(self._context, replica)):
+                broken.add(replica)
+        for call, failure in self._unexplained:
+            self._decide(call, as_crash(failure, call.replica) if call.replica in broken else failure)
+
+    def _decide(self, call: Call, failure: Failure) -> None:
+        decision = self._context.decide(call, failure, self._claim.attempts)
+        self._context.carry_out(decision, call, failure)
+        self._triton_busy |= decision.action is Action.WAIT

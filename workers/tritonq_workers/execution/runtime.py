@@ -9,6 +9,7 @@ from typing import Any
 from tritonq.store.connection import Connection
 from tritonq.store.leases import Lease
 from tritonq.store.payloads import PayloadStore, RedisPayloads
+from tritonq_workers.execution.health import ReplicaHealth
 from tritonq_workers.planning.chunks import ClaimedJob, Clock
 from tritonq_workers.settings import WorkerSettings
 from tritonq_workers.triton.pool import ReplicaPools
@@ -37,4 +38,5 @@ class Runtime:
         self.redis = Connection(settings)
         self.payloads: PayloadStore = RedisPayloads(self.redis)
         self.pools = ReplicaPools(settings)
+        self.health = ReplicaHealth(self.redis, clock)
         self.leases: set[LeaseState] = set()

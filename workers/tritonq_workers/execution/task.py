@@ -11,9 +11,11 @@ from tritonq.store.leases import Claim, ClaimRefused, Lease, LeaseLost, PendingW
 from tritonq_workers.execution.bad_rows import BadRowSearch
 from tritonq_workers.execution.calls import CallContext
 from tritonq_workers.execution.context import VERSION, TaskContext, seconds_waited, wait_for
+from tritonq_workers.execution.harmful_rows import HarmfulRowSearch
 from tritonq_workers.execution.in_flight import InFlightCalls, ShuttingDown
 from tritonq_workers.execution.pipeline import Pipeline
 from tritonq_workers.execution.result_buffer import ResultBuffer
+from tritonq_workers.execution.retry_policy import Search
 from tritonq_workers.execution.runtime import LeaseState, Runtime
 from tritonq_workers.execution.tracing import task_span
 from tritonq_workers.logs import log_context
@@ -154,7 +156,10 @@ class _Task:
 
     def _send_chunks(self, context: TaskContext) -> None:
         try:
-            (BadRowSearch if self._claim.exclusive else Pipeline)(context).run()
+            if self._claim.search in (Search.CRASHES, Search.TIMEOUTS):
+                HarmfulRowSearch(context).run()
+            else:
+                (BadRowSearch if self._claim.search or self._claim.exclusive else Pipeline)(context).run()
         except ShuttingDown:
             pass
         except SystemExit:  # A prefork child got SIGTERM itself, as when a whole process group is stopped.

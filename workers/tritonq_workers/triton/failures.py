@@ -52,6 +52,17 @@ class Failure:
     def job_error_code(self) -> str:
         return "invalid_input" if self.cause is Cause.INVALID else "model_error"
 
+    @property
+    def fails_whole_batch(self) -> bool:
+        """Whether a Python model has raised, which fails every request that Triton batched with this one."""
+        return "failed to process the request(s)" in self.message.lower()
+
+    @property
+    def breaks_gpu(self) -> bool:
+        """Whether this is one of the CUDA errors after which every request fails."""
+        signs = ("device-side assert", "illegal memory access", "unspecified launch failure")
+        return any(sign in self.message.lower() for sign in signs)
+
 
 class TritonError(Exception):
     def __init__(self, failure: Failure) -> None:

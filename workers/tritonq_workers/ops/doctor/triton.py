@@ -1,7 +1,8 @@
 """Checks each replica and model, as this host reaches them."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
+from tritonq.store.health import ModelReplica
 from tritonq_workers.ops.doctor.findings import Finding, ok, problem, warning
 from tritonq_workers.planning.validation import JobRejected
 from tritonq_workers.settings import ModelSettings, WorkerSettings
@@ -13,7 +14,8 @@ from tritonq_workers.triton.replica import Replica
 _REACH = "start Triton, or correct triton_url (its gRPC port) and the TLS and header settings"
 
 
-def check_triton(settings: WorkerSettings) -> Iterator[Finding]:
+def check_triton(settings: WorkerSettings, broken: Collection[ModelReplica] = ()) -> Iterator[Finding]:
+    """`broken` has what the workers know better than Triton does."""
     pools = ReplicaPools(settings)
     for pool in pools.all:
         own = [settings.of_model(model) for model in settings.models if pools.of(model) is pool]
@@ -24,7 +26,7 @@ def check_triton(settings: WorkerSettings) -> Iterator[Finding]:
             yield _check_replica(replica, others_up=any(not each.problem for each in pool.replicas))
     for model in sorted(pools.default.listed() | set(settings.models)):
         if any(not replica.problem for replica in pools.of(model).replicas):
-            yield from _check_model(model, pools.of(model), settings.of_model(model))
+            yield from _check_model(model, pools.of(model), settings.of_model(model), broken)
 
 
 def _check_connection(settings: ModelSettings) -> Iterator[Finding]:
@@ -51,7 +53,9 @@ def _check_replica(replica: Replica, *, others_up: bool) -> Finding:
     return ok(f"Triton {version} at {replica.address}")
 
 
-def _check_model(model: str, pool: ReplicaPool, settings: ModelSettings) -> Iterator[Finding]:
+def _check_model(
+    model: str, pool: ReplicaPool, settings: ModelSettings, broken: Collection[ModelReplica]
+) -> Iterator[Finding]:
     try:
         version = pool.resolve(model, None, load=False).version
         described = pool.describe(model, version)
@@ -70,7 +74,7 @@ def _check_model(model: str, pool: ReplicaPool, settings: ModelSettings) -> Iter
             f"model {model!r} version {version} is not ready on {', '.join(lacking)}",
             "give the replicas the same model repository, and see their logs",
         )
-    else:
+    elif not any((each.model, each.version) == (model, version) for each in broken):
         yield ok(f"model {model!r} version {version} is ready")
     yield from _check_fit(model, described, settings)
 

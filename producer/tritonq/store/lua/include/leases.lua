@@ -62,6 +62,7 @@ local function quarantine_each_job(task, pending)
   for _, job_spans in pairs(by_job) do
     local new = tasks.new(task, job_spans, tasks.parent(task))
     new.may_crash, new.lost_leases, new.exclusive, new.attempts = true, task.lost_leases, task.exclusive, task.attempts
+    new.search = task.search
     leases.wait_for_quarantine(new)
   end
 end

@@ -41,7 +41,7 @@ function slices.requeue_rest(task, rest, slice_rows)
   if not last then return end
   local parent, job = tasks.parent(task), records.find(last[1])
   -- If the rest is one job's and ends at `next_slice_at`, that moves back, and those rows become slices.
-  local ordinary = not task.exclusive and task.attempts == 0
+  local ordinary = not (task.exclusive or task.search) and task.attempts == 0
   if ordinary and slice_rows and rest[1][1] == job.id and last[4] == job.next_slice_at then
     parent, job.next_slice_at, job.slice_rows = job, last[3], slice_rows
     records.save(job)
@@ -50,7 +50,8 @@ function slices.requeue_rest(task, rest, slice_rows)
   if #rest > 0 then
     local new = tasks.new(task, rest, parent)
     new.exclusive, new.attempts, new.may_crash = task.exclusive, task.attempts, task.exclusive and task.may_crash or nil
-    if permits.class(new) == permits.SHARED then new.created_at = task.created_at end
+    new.search = task.search
+    if permits.class(new) == permits.SHARED and not task.search then new.created_at = task.created_at end
     permits.send_or_park(new)
   end
   if parent then enqueue_slices(parent) end

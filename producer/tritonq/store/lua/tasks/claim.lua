@@ -67,7 +67,7 @@ end
 local claim = {
   model = task.model, request = task.request, permits = task.permits, limit = permits.limits(task.model),
   is_slice = task.parent ~= nil, exclusive = task.exclusive or false, attempts = task.attempts, now_ms = now,
-  waiting_for = task.waiting_for or '', waited_ms = now - (task.waiting_since or now),
+  waiting_for = task.waiting_for or '', waited_ms = now - (task.waiting_since or now), search = task.search,
 }
 local id = #job_spans == 1 and job_spans[1]:match('%S+')
 return {'claimed', cjson.encode(claim), job_spans, id and redis.call('MGET', key('job', id), key('input', id))}

@@ -42,7 +42,7 @@ local function schedule(retry)
   end
   if #live == 0 then return end
   local new = tasks.new(task, live, tasks.parent(task))
-  new.attempts, new.exclusive = retry.attempts, retry.exclusive
+  new.attempts, new.exclusive, new.search = retry.attempts, retry.exclusive, retry.search ~= '' and retry.search or nil
   new.may_crash = retry.may_crash or task.exclusive and task.may_crash or nil
   if retry.waiting_for ~= '' then
     new.waiting_for = retry.waiting_for
