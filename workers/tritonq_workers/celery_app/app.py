@@ -19,6 +19,7 @@ from tritonq.store.connection import Connection
 from tritonq_workers.background.discovery import discovery_loops
 from tritonq_workers.background.heartbeat import HEARTBEAT_SECONDS, LIFELINE_SECONDS, renew_leases
 from tritonq_workers.background.loop import Loop
+from tritonq_workers.background.recovery import RECOVERY_SECONDS, Recovery
 from tritonq_workers.celery_app.bootsteps import BackgroundStep, PresenceStep
 from tritonq_workers.celery_app.broker import DEFAULT_QUEUE, broker_settings
 from tritonq_workers.celery_app.internals import Consumer, Request, choose_pool
@@ -91,7 +92,9 @@ class App(Celery):  # type: ignore[misc]
         before_first_task = [*discovery_loops(runtime, self._started_at), lifeline]
         for loop in before_first_task:
             loop.step()
-        for loop in (*before_first_task, Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)):
+        heartbeat = Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)
+        recovery = Loop("recovery", Recovery(runtime).step, RECOVERY_SECONDS)
+        for loop in (*before_first_task, heartbeat, recovery):
             self._loops.get().append(loop)
             loop.start()
         return runtime

@@ -10,6 +10,7 @@ from tritonq.store.connection import Connection
 from tritonq.store.leases import Lease
 from tritonq.store.lifeline import Lifeline
 from tritonq.store.payloads import PayloadStore, RedisPayloads
+from tritonq_workers.execution.health import ReplicaHealth
 from tritonq_workers.execution.sharing import SharingByModel
 from tritonq_workers.planning.chunks import ClaimedJob, Clock
 from tritonq_workers.settings import WorkerSettings
@@ -40,6 +41,7 @@ class Runtime:
         self.payloads: PayloadStore = RedisPayloads(self.redis)
         self.sharing = SharingByModel(self.redis)
         self.pools = ReplicaPools(settings)
+        self.health = ReplicaHealth(self.redis, clock)
         self.leases: set[LeaseState] = set()
         self.lifeline = Lifeline(self.redis)
 

@@ -76,6 +76,17 @@ class Failure:
         """Whether several of Triton's namespaces have a model of the name in question."""
         return "model namespace must be provided" in self.message
 
+    @property
+    def fails_whole_batch(self) -> bool:
+        """Whether a Python model has raised, which fails every request that Triton batched with this one."""
+        return "failed to process the request(s)" in self.message.lower()
+
+    @property
+    def breaks_gpu(self) -> bool:
+        """Whether this is one of the CUDA errors after which every request fails."""
+        signs = ("device-side assert", "illegal memory access", "unspecified launch failure")
+        return any(sign in self.message.lower() for sign in signs)
+
 
 class TritonError(Exception):
     def __init__(self, failure: Failure) -> None:
