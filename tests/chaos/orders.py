@@ -1,10 +1,11 @@
 """Jobs of every kind and size, each with its known answer."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from tests.fragile import HANGS
 from tests.models import REJECTS
 
 MODELS = ("double", "text", "running_sum", "counter")
@@ -36,6 +37,21 @@ def _doubling(kind, chance, rows, width, **options):
 
 def small(chance):
     return _doubling("small", chance, int(chance.integers(1, 20)), int(chance.choice([4, 16])))
+
+
+def one_row(chance):
+    return _doubling("one row", chance, 1, 4)
+
+
+def for_two_replicas(chance):
+    return replace(_doubling("for two replicas", chance, int(chance.integers(1, 40)), 4), model="fragile")
+
+
+def with_a_hanging_row(chance, seconds):
+    order = _doubling("with a hanging row", chance, 12, 4, on_row_error="skip", parameters={"hang": seconds})
+    bad = int(chance.integers(order.rows))
+    order.inputs[bad], order.expected[bad] = HANGS, np.nan
+    return replace(order, model="fragile", bad_rows=[bad])
 
 
 def large(chance):
@@ -71,7 +87,8 @@ def decoupled(chance):
     return Order("decoupled", "counter", counts, expected, len(counts), {"parameters": {"sleep": 0.02}})
 
 
-_SHARES = {small: 0.82, large: 0.02, with_bad_rows: 0.01, text: 0.03, sequences: 0.06, decoupled: 0.06}
+_SHARES = {small: 0.76, large: 0.02, with_bad_rows: 0.01, text: 0.03, sequences: 0.06, decoupled: 0.06}
+_SHARES[for_two_replicas] = 0.06
 
 
 def make_orders(chance, count):

@@ -11,9 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.chaos.faults import Faults
-from tests.chaos.orders import MODELS, make_orders
+from tests.chaos.orders import MODELS, make_orders, one_row
+from tests.chaos.replicas import ReplicaFaults
 from tests.waiting import eventually
 from tritonq import TritonqError
+
+_BURST = 250
 
 
 @dataclass
@@ -32,22 +35,32 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     """At least `jobs` jobs, and as many more as keep the workers busy until the last fault is done."""
     started = time.monotonic()
     redis, triton = site.own_redis(persistent=True), site.own_triton(*MODELS)
+    client, placed, faults_over = site.client(redis_patience=120), [], threading.Event()
+    order_chance, fault_chance = np.random.default_rng(seed).spawn(2)
+
+    def place(order):
+        with harm.submitting:
+            placed.append((order, client.submit(order.model, order.inputs, **order.options)))
+
+    replicas = ReplicaFaults(site, place, fault_chance)
+    settings = {"lease_seconds": lease_seconds, "models": {"fragile": replicas.settings}}
     workers = [
-        site.worker("--pool=threads", lease_seconds=lease_seconds, share_requests=True),
-        site.worker("--pool=prefork", "--concurrency=3", lease_seconds=lease_seconds),
+        site.worker("--pool=threads", **settings, share_requests=True),
+        site.worker("--pool=prefork", "--concurrency=3", **settings),
     ]
-    client, chance = site.client(redis_patience=120), np.random.default_rng(seed)
-    order_chance, fault_chance = chance.spawn(2)
     harm = Faults(site, redis, triton, workers, fault_chance, lease_seconds)
-    plan = fault_chance.permutation(list(itertools.islice(itertools.cycle(harm.by_name), faults))).tolist()
-    placed, faults_over = [], threading.Event()
+    by_name = harm.by_name | replicas.by_name
+    plan = fault_chance.permutation(list(itertools.islice(itertools.cycle(by_name), faults))).tolist()
 
     def place_orders():
         while len(placed) < jobs or not faults_over.is_set():
             for order in make_orders(order_chance, 100):
-                with harm.submitting:
-                    placed.append((order, client.submit(order.model, order.inputs, **order.options)))
+                place(order)
                 faults_over.wait(0.02)
+            burst = [one_row(order_chance) for _ in range(_BURST)]
+            with harm.submitting:
+                handles = client.submit_many("double", [order.inputs for order in burst])
+                placed.extend(zip(burst, handles, strict=True))
 
     def supervise_triton():
         while not audited.wait(0.1):
@@ -60,7 +73,7 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
         placing = producer.submit(place_orders)
         try:
             for name in plan:
-                harm.by_name[name]()
+                by_name[name]()
                 time.sleep(fault_chance.uniform(0.2, 1.5))
         finally:
             faults_over.set()
@@ -77,11 +90,12 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     with suppress(AssertionError):  # The last task of a job outlives it by a moment, or by a lease.
         eventually(lambda: not site.lasting_keys(), timeout=lease_seconds + 10, every=0.5)
     raw = site.raw()
+    models = (*MODELS, "fragile")
     return Report(
         jobs=Counter(order.kind for order, _ in placed),
         rows=sum(order.rows for order, _ in placed),
         faults=Counter(plan),
-        rescues=sum(int(raw.hget(site.key(f"totals:{model}"), "rescues") or 0) for model in MODELS),
+        rescues=sum(int(raw.hget(site.key(f"totals:{model}"), "rescues") or 0) for model in models),
         triton_crashes=harm.triton_crashes,
         problems=problems,
         lasting_keys=site.lasting_keys(),

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tritonq.store import catalog
-from tritonq.store.connection import Command, Connection
+from tritonq.store.connection import Connection
+from tritonq.store.exchange import Command
 
 KEPT_MS = 30_000
 """How long a report or a shared row lasts, unless a worker renews it."""
