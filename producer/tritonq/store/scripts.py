@@ -103,11 +103,16 @@ def _inlined(texts: dict[str, str]) -> dict[str, str]:
     """
     source = re.sub(r"(?m)^local \w+ = require '\w+'$|^return \w+$(?=\n\0)", "", "\0\n".join(texts.values()))
     for function in reversed(list(_FUNCTION.finditer(source))):
-        if len(re.findall(rf"\b{re.escape(function[1])}\b", source)) == 1:
+        if len(re.findall(_whole_word(function[1]), source)) == 1:
             source = source.replace(function[0], "\n" * function[0].count("\n"))
     for module, name in re.findall(r"(?m)^function (\w+)\.(\w+)", source):
-        source = re.sub(rf"\b{module}\.{name}\b", f"{module}_{name}", source)
+        source = re.sub(_whole_word(f"{module}.{name}"), f"{module}_{name}", source)
     return dict(zip(texts, re.sub("(?m)^function ", "local function ", source).split("\0\n"), strict=True))
+
+
+def _whole_word(name: str) -> str:
+    """Returns a pattern that begins with the name itself, which `re` finds far faster than a boundary."""
+    return rf"{re.escape(name)}\b(?<!\w{re.escape(name)})"
 
 
 def _arguments(redis: Connection, blobs: Sequence[bytes], args: dict[str, Any]) -> Command:
