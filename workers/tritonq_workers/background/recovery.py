@@ -39,6 +39,7 @@ class Recovery:
     def _send(self, where: ModelReplica) -> None:
         model, version, address = where
         pool = self._runtime.pools.of(model)
+        pool.ask_about([model], RECOVERY_SECONDS, wait=0)
         for replica in [each for each in pool.serving(model, version) if each.address == address][:1]:
             spec, clock = pool.describe(model, version).spec, self._runtime.clock
             if row := self._health.good_rows.find(spec):

@@ -133,7 +133,7 @@ class ReplicaPool:
         serving = self.serving(model, version)
         if len(serving) < 2:
             return serving[0] if serving else None
-        return min(serving, key=lambda each: (each.is_deprioritized(model), each.in_flight, random.random()))
+        return min(serving, key=lambda each: (each.in_flight, random.random()))
 
     def resolve(self, model: str, version: str | None, *, load: bool) -> ModelSpec:
         """Finds this version, or the latest. Raises `Unavailable`, `VersionMissing` or `JobRejected`."""
@@ -287,4 +287,4 @@ def _step_spec(replica: Replica, model: str, version: str, max_age: float) -> Mo
         if not error.failure.is_ambiguous:
             raise
     # The ensemble reaches the step in its own namespace, but no client can read that step's configuration.
-    return ModelSpec(model, version, 0, {}, {}, merges_requests=True)
+    return ModelSpec(model, version, 0, {}, {}, merges_requests=True, one_row_requests=True)

@@ -14,7 +14,6 @@ from tritonq_workers.triton.question import ASK_SECONDS
 from tritonq_workers.triton.transport import Pending, Transport
 
 _LOAD_SECONDS, _LOAD_AFTER_FAILURE_SECONDS, _LOAD_AFTER_SUCCESS_SECONDS = 3600.0, 5.0, 1.5
-_DEPRIORITIZE_SECONDS = 5.0
 
 
 class Replica:
@@ -27,7 +26,6 @@ class Replica:
         self._health = HealthCheck(address, transport, settings.triton_keepalive)
         self._tls_problem = tls_problem(settings)
         self._lock = threading.Lock()
-        self._deprioritized_until: dict[str, float] = {}
         self._loads: dict[str, tuple[Pending[Any], float]] = {}
 
     @property
@@ -52,13 +50,6 @@ class Replica:
 
     def serves(self, model: str, version: str) -> bool:
         return self.problem is None and version in self.ready.get(model, ())
-
-    def deprioritize(self, model: str) -> None:
-        """Prefers the other replicas for a while. Triton calls a model ready even if its process died."""
-        self._deprioritized_until[model] = time.monotonic() + _DEPRIORITIZE_SECONDS
-
-    def is_deprioritized(self, model: str) -> bool:
-        return time.monotonic() < self._deprioritized_until.get(model, 0)
 
     def count_call(self, change: int) -> None:
         with self._lock:
