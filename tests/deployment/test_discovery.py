@@ -19,6 +19,8 @@ from tritonq.store import catalog
 from tritonq.store.catalog import Candidate
 from tritonq.store.connection import Connection
 from tritonq_workers.devstack.ports import free_port
+from tritonq_workers.settings import ModelSettings
+from tritonq_workers.triton.pool import ReplicaPool
 
 EXPLICIT = ["--model-control-mode=explicit", "--load-model=double"]
 
@@ -220,3 +222,16 @@ def test_ensembles_run_under_model_namespacing(site, run):
     eventually(lambda: ready(client) == {"quadruple", "ninefold"})
     doctor = run(site.env(), "doctor")
     assert (doctor.code, "model 'ninefold' version 1 is ready" in doctor.out) == (0, True), doctor.out
+
+
+def test_models_whose_settings_differ_only_in_a_secret_are_both_listed(site):
+    site.worker(models={name: {"triton_headers": {"authorization": name}} for name in ("double", "text")})
+    client = site.client()
+    eventually(lambda: {"double", "text"} <= ready(client))
+
+
+@pytest.mark.parametrize(("url", "is_shared"), [("127.0.0.1:1", False), ("triton.invalid:1", True)])
+def test_hosts_share_an_election_unless_the_address_is_loopback(monkeypatch, url, is_shared):
+    here = ReplicaPool(ModelSettings(triton_url=url)).name
+    monkeypatch.setattr("socket.gethostname", lambda: "another-host")
+    assert (ReplicaPool(ModelSettings(triton_url=url)).name == here) == is_shared

@@ -8,7 +8,7 @@ import httpx
 from celery import Celery
 
 from tests.fragile import BREAKS, REFUSED, Fragile
-from tests.models import KILLS_MODEL
+from tests.models import KILLS_MODEL, RAISES
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq_workers.celery_app.broker import broker_settings
@@ -166,3 +166,12 @@ def test_a_replica_that_leaves_dns_during_a_search_costs_no_worker(site, monkeyp
     assert list(job.result(60).errors) == [1]
     assert "Traceback" not in worker.log.read_text()
     assert not site.raw().hget(site.key("totals:fragile"), "rescues")
+
+
+def test_a_remembered_row_that_has_gone_bad_does_not_keep_good_rows_waiting(site, tmp_path):
+    site.worker(backoff_base=0.01, retries=1)
+    client, expired = site.client(), tmp_path / "expired"
+    client.infer("double", numbered(1), parameters={"fail_while": str(expired)}, timeout=30)
+    expired.touch()
+    result = client.infer("double", numbered(8, at_0=RAISES), on_row_error="skip", timeout=60)
+    assert list(result.errors) == [0]

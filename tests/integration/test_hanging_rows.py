@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.fragile import HANGS, Fragile
+from tests.fragile import HANGS, REFUSED, Fragile
 from tests.rows import assert_doubled, numbered
 
 TIMEOUT, HANG = 0.5, 3
@@ -58,3 +58,13 @@ def test_a_job_that_is_too_slow_for_a_quick_model_fails_as_a_whole(site):
     assert "raise request_timeout" in slow.wait(60).error.message
     assert_doubled(quick.result(60), numbered(3))
     assert len(model.journal.calls()) < 40
+
+
+def test_a_skipped_hanging_row_is_not_sent_again_to_judge_another(site):
+    Fragile(site)
+    site.worker(request_timeout=TIMEOUT, backoff_base=0.01, retries=1)
+    client = site.client()
+    client.infer("fragile", numbered(1), timeout=30)
+    x = numbered(2, at_0=REFUSED, at_1=HANGS)
+    result = client.infer("fragile", x, parameters={"hang": 1}, on_row_error="skip", timeout=60)
+    assert list(result.errors) == [0, 1]

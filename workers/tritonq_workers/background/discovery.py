@@ -87,7 +87,9 @@ class Discovery:
         if leadership.is_new:
             self._described_as.clear()
             if leadership.has_newest_settings:
-                self._known |= set(filter(self._is_ours, self._stored_entries))
+                # A model that the settings name may be served by the Triton on another host.
+                elsewhere = self._settings.models if self._pool.is_local else ()
+                self._known |= set(filter(self._is_ours, self._stored_entries)).difference(elsewhere)
 
     def _describe_due(self, used: set[str]) -> None:
         """Describes the models that are in use or have changed, and a few idle ones in turn."""

@@ -184,6 +184,9 @@ class BadRowSearch(RowSearch):
         rows, good_row = job.record.rows, job.record.known_good_row
         step = -(-rows // _SAMPLE_ROWS)
         for start in range(0, rows, step)[::-1] if good_row is None else [good_row] * _GOOD_ROW_TRIES:
+            # With no good row, a committed one was skipped, and may be one that hangs or crashes the model.
+            if good_row is None and any(begin <= start < end for begin, end in job.record.committed):
+                continue
             stop = min(rows, start + step) if job.record.sequences else start + 1
             with contextlib.suppress(JobRejected, StopIteration):  # Its block may have been freed.
                 yield next(self._context.planner.chunks_in(job, (start, stop)))

@@ -4,6 +4,7 @@ Halving would cost a restart or a hang for each step, so rows go one at a time, 
 replica is known to answer. The task holds all of the model's permits, so no other call can be the cause.
 """
 
+import random
 from dataclasses import replace
 
 from tritonq_workers.execution.calls import Call
@@ -29,14 +30,15 @@ class HarmfulRowSearch(RowSearch):
 
     def _search(self) -> None:
         for chunk in self._context.chunks():
-            for row in single_rows(chunk):
+            rows = single_rows(chunk)
+            for row in rows:
                 if row.still_wanted():
-                    self._try(row)
+                    self._try(row, other=random.choice(rows))
 
-    def _try(self, row: Chunk) -> None:
+    def _try(self, row: Chunk, other: Chunk) -> None:
         attempts = self._context.claim.attempts
         if not self._answers:
-            attempts += self._wait_for_model(row)
+            attempts += self._wait_for_model(row, other)
             # The rows behind one that hangs get their turn before it is sent again.
             self._started_at = self._clock()
         call, failure = self._call(row)
@@ -73,17 +75,21 @@ class HarmfulRowSearch(RowSearch):
             raise Deferred
         self._timed_out.append(job)
         if len(self._timed_out) == _MOST_TIMEOUTS:
-            if not self._health.good_rows.find(self._spec):
+            if not (
+                self._health.good_rows.find(self._spec) or any(map(self._has_good_row, self._context.jobs))
+            ):
                 self._fail_as_slow(list(self._context.jobs))
             elif set(self._timed_out) == {job} and not self._has_good_row(job):
                 self._fail_as_slow([job])
             raise Deferred
 
-    def _wait_for_model(self, row: Chunk) -> int:
+    def _wait_for_model(self, row: Chunk, other: Chunk) -> int:
         """Finds out whether the replica answers. Returns how many timeouts that has cost `row`."""
         may_hang = self._context.claim.search == Search.TIMEOUTS or bool(self._timed_out)
         if result := self._probe_patiently():
             if result.failure:
+                if found_broken(result) and not self._in_flight.working_replicas:
+                    self._replace_good_row(other)
                 raise self._give_way(result.call, result.failure)
             self._answers = True
         elif may_hang:
@@ -91,6 +97,12 @@ class HarmfulRowSearch(RowSearch):
         else:
             self._answers = not self._replica.has_failed_since_loading(self._spec.name, self._spec.version)
         return 0
+
+    def _replace_good_row(self, row: Chunk) -> None:
+        """The remembered row may itself have gone bad. An answer to another clears the replica."""
+        call, failure = self._call(replace(row, sequence_id=None), store_answers=False)
+        if failure is None:
+            self._health.good_rows.remember(call)
 
     def _probe_patiently(self) -> CallResult | None:
         """Waits out a hang, unless another replica works. A model that only ever answers late is too slow."""

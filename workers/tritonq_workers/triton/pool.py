@@ -44,10 +44,14 @@ class Description(NamedTuple):
 
 
 class ReplicaPool:
-    def __init__(self, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, first_model: str = "") -> None:
+        """`first_model` tells apart two pools whose settings differ only in a secret."""
         self._settings = settings
-        self.name = hashlib.sha256(_connection(settings).encode()).hexdigest()[:16]
-        """The same in every process that has these connection settings."""
+        self.is_local = any(url.startswith(("127.", "localhost:", "[::1]")) for url in settings.triton_url)
+        """Its address means another Triton on each host."""
+        identity = [_connection(settings), first_model, self.is_local and socket.gethostname()]
+        self.name = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+        """The same in every process that reaches these replicas in the same way."""
         self._by_url: dict[str, list[Replica]] = {}
         self._retired: list[Replica] = []
         self._described: dict[tuple[str, str], Description] = {}
@@ -241,12 +245,14 @@ class ReplicaPools:
     def __init__(self, settings: WorkerSettings) -> None:
         by_connection: dict[str, ReplicaPool] = {}
 
-        def pool_for(own: ModelSettings) -> ReplicaPool:
+        def pool_for(own: ModelSettings, model: str = "") -> ReplicaPool:
             headers = {name: value.get_secret_value() for name, value in own.triton_headers.items()}
-            return by_connection.setdefault(repr([headers, _connection(own)]), ReplicaPool(own))
+            return by_connection.setdefault(repr([headers, _connection(own)]), ReplicaPool(own, model))
 
         self.default = pool_for(settings)
-        self._by_model = {model: pool_for(settings.of_model(model)) for model in settings.models}
+        self._by_model = {
+            model: pool_for(settings.of_model(model), model) for model in sorted(settings.models)
+        }
         self.all = list(by_connection.values())
 
     def of(self, model: str) -> ReplicaPool:
