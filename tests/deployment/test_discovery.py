@@ -68,7 +68,8 @@ def test_idle_workers_cost_no_more_with_200_models_than_with_2(site):
         admin.load_model(name)
     eventually(lambda: len(ready(client)) == 200, every=0.2)
     configs = calls(triton, "ModelConfig")
-    assert commands_per_second() < 1.5 * with_two < 1000
+    assert with_two < 1000
+    assert commands_per_second() < 1.5 * with_two
     assert calls(triton, "ModelConfig") - configs < 30
     assert calls(triton, "RepositoryIndex") == 1
 

@@ -66,7 +66,7 @@ def test_a_long_run_of_bad_rows_is_no_broken_model(client):
 
 
 def test_a_neighbour_does_not_sit_through_a_bad_rows_retries(site):
-    site.worker(retries=1000, backoff_base=0.01)
+    site.worker(retries=1000, backoff_base=0.01, share_requests=True)
     bad, good = site.client().submit_many("double", [numbered(1, RAISES), numbered(1)])
     assert_doubled(good.result(30), numbered(1))
     assert "trying again" in bad.status().detail
@@ -75,7 +75,7 @@ def test_a_neighbour_does_not_sit_through_a_bad_rows_retries(site):
 def test_a_row_that_the_model_is_never_willing_to_take_holds_up_only_its_job(client):
     stuck, good = client.submit_many("double", [numbered(1, UNAVAILABLE), numbered(1)])
     assert_doubled(good.result(30), numbered(1))
-    assert "come back later" in stuck.status().detail
+    assert "come back later" in eventually(lambda: stuck.status().detail)
     stuck.cancel()
 
 

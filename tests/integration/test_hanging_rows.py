@@ -36,7 +36,7 @@ def test_a_hanging_row_is_skipped_beside_a_second_replica(site):
 @pytest.mark.parametrize("was_quick", [False, True])
 def test_a_model_slower_than_the_timeout_fails_its_jobs_after_a_few_calls(site, was_quick):
     model = Fragile(site)
-    site.worker(request_timeout=TIMEOUT)
+    site.worker(request_timeout=TIMEOUT, share_requests=True)
     client = site.client()
     if was_quick:
         client.infer("fragile", numbered(1), timeout=30)

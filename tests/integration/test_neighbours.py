@@ -129,7 +129,7 @@ def test_a_sweep_ends_overdue_jobs_in_groups_and_a_bounded_number_at_a_time(site
 )
 def test_a_stale_task_does_not_undo_a_change_of_the_permit_limit(site, wanted, limit):
     client, raw, key = site.client(), site.raw(), site.key("limit:double")
-    publish(client._service.redis, {"double": CatalogEntry("default", 3, 100)}, [], [], {})
+    publish(client._service.redis, "", {"double": CatalogEntry("default", 3, 100)}, [], [], {})
     raw.set(key, 16)
 
     def new_task():

@@ -62,7 +62,7 @@ def test_small_jobs_share_a_task_and_its_chunks(site, journal):
     jobs = [client.submit("double", numbered(1, n), parameters=journal.parameters()) for n in range(100)]
     other = client.submit("double", numbered(1), parameters={"widen": 2})
     assert site.raw().llen(site.key("celery:default:6")) == 2
-    site.worker()
+    site.worker(share_requests=True)
     for n, result in enumerate(client.results(jobs, 30)):
         assert_doubled(result, numbered(1, n))
     assert sorted(len(call["rows"]) for call in journal.calls()) == [36, 64]
