@@ -66,5 +66,5 @@ def test_a_skipped_hanging_row_is_not_sent_again_to_judge_another(site):
     client = site.client()
     client.infer("fragile", numbered(1), timeout=30)
     x = numbered(2, at_0=REFUSED, at_1=HANGS)
-    result = client.infer("fragile", x, parameters={"hang": 1}, on_row_error="skip", timeout=60)
-    assert list(result.errors) == [0, 1]
+    job = client.submit("fragile", x, parameters={"hang": 1}, on_row_error="skip")
+    assert "every other row tried" in job.wait(60).error.message
