@@ -12,3 +12,5 @@ globals:
     args: [{ type: "..." }]
   redis.sha1hex:
     args: [{ type: string }]
+  struct.unpack:
+    args: [{ type: string }, { type: string }, { type: number }]

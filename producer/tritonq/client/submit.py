@@ -87,10 +87,11 @@ class Submission:
     ) -> Iterator[str]:
         cuts = {"cuts": [to_json(upload.cuts).encode()]} if job.sequences else {}
         job.fields = 1 + len(cuts) + job.blocks
-        if earlier := jobs.reserve(job, priority=self._common.priority, index=encode_index(upload.starts)):
+        if earlier := jobs.reserve(self._common, job, encode_index(upload.starts)):
             return iter([earlier])
         try:
-            payloads.write_input(job.id, chain(cuts.items(), enumerate(upload.blocks())))
+            blocks = enumerate(upload.blocks())
+            payloads.write_input(job.id, chain(cuts.items(), blocks), has_draft=job.has_draft)
         except BaseException:
             with contextlib.suppress(StoreUnavailable):
                 payloads.discard_input(job.id)

@@ -57,6 +57,8 @@ class JobRecord(_Header, kw_only=True):
     blocks: int = 1
     lengths: dict[str, int] | None = None
     sequences: int = 0
+    upload: dict[str, object] | None = None
+    """Set while the record is a draft: its rows run as they arrive, but it is no job until its submit."""
 
     state: JobState = JobState.QUEUED
     run: int = 1

@@ -39,6 +39,8 @@ class WorkerInfo(Struct):
     processes: int
     queues: dict[str, bool]
     seen_at: int = 0
+    runs_drafts: bool = False
+    """It can run the rows of an input that is still being uploaded."""
 
 
 class ReplicaInfo(Struct):

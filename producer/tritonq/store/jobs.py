@@ -10,7 +10,7 @@ from tritonq.core.options import CommonFields, drop_none
 from tritonq.core.record import JobRecord
 from tritonq.core.settings import ClientSettings
 from tritonq.store.connection import Connection
-from tritonq.store.payloads import UPLOAD_TTL_MS
+from tritonq.store.payloads import PIPELINED_BYTES, UPLOAD_TTL_MS
 from tritonq.store.scripts import Script
 
 _RESERVE = Script("jobs/reserve", works_when_full=False)
@@ -35,12 +35,15 @@ class NewJob(Struct, omit_defaults=True, gc=False):
     """For a small input, its number among the script's blobs."""
     fields: int | None = None
     """For an uploaded input, how many fields it has when it is complete."""
+    has_draft: bool = False
+    """Its rows run while it is being uploaded."""
 
 
 class _Admission(Struct):
     outcome: str
     id: str = ""
     limit: int = 0
+    has_draft: bool = False
 
 
 class _Submitted(Struct):
@@ -53,12 +56,15 @@ class JobStore:
         self._redis, self._replicas = redis, settings.wait_for_replicas
         self._limits = drop_none(backlog_jobs=settings.max_backlog_jobs, store_bytes=settings.max_store_bytes)
 
-    def reserve(self, job: NewJob, *, priority: str, index: bytes) -> str | None:
-        """Opens an upload, or returns the id of an earlier job with the same idempotency key."""
-        args = {"job": job, "priority": priority, "ttl_ms": UPLOAD_TTL_MS, "limits": self._limits}
-        answer = decode(_RESERVE(self._redis, [index], **args), type=_Admission)
+    def reserve(self, common: CommonFields, job: NewJob, index: bytes) -> str | None:
+        """Opens an upload and sets `job.has_draft`, or returns the id of a job with its idempotency key."""
+        args = {"job": job, "common": common, "ttl_ms": UPLOAD_TTL_MS, "limits": self._limits}
+        is_long = job.input_bytes > PIPELINED_BYTES and job.blocks > 1
+        wants_draft = is_long and not (job.sequences or job.lengths)
+        answer = decode(_RESERVE(self._redis, [index], **args, wants_draft=wants_draft), type=_Admission)
         if answer.outcome not in ("reserved", "stored"):
             raise _refusal(answer, job)
+        job.has_draft = answer.has_draft
         return answer.id or None
 
     def submit(self, common: CommonFields, jobs: Sequence[NewJob], blobs: Sequence[bytes]) -> Iterator[str]:

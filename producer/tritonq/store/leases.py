@@ -168,9 +168,9 @@ class Lease:
         grown = args["grown_bytes"]
         return _ended(self._run(_APPEND, blobs, responses=args["pieces"], grown_bytes=grown, busy_ms=busy_ms))
 
-    def fail(self, runs: Mapping[str, int], code: str, message: str, row: int | None = None) -> None:
-        """Fails jobs, given as the run of each id."""
-        self._run(_FAIL, runs=runs, code=code, message=message, row=row)
+    def fail(self, runs: Mapping[str, int], code: str, message: str, row: int | None = None) -> int:
+        """Fails jobs, given as the run of each id. Returns how many of them were still live."""
+        return int(self._run(_FAIL, runs=runs, code=code, message=message, row=row))
 
     def split_task(self, keep: Sequence[JobSpan], slice_rows: int | None, permits: int) -> None:
         """Hands all of the task's rows except `keep` to other workers."""

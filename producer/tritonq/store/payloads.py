@@ -12,19 +12,23 @@ SMALL_BYTES = 64 * 1024
 UPLOAD_TTL_MS = 60_000
 Field = int | str
 """A part of a job's input: a block's number, "index" or "cuts"."""
-_KEEP_UPLOAD = Script("jobs/keep_upload")
-_PIPELINED_BYTES = 8 << 20
+PIPELINED_BYTES = 8 << 20
+"""An upload sends this much before it reads Redis's replies, and gives a draft's workers the new rows."""
+_KEEP_UPLOAD, _ADVANCE_UPLOAD = Script("jobs/keep_upload"), Script("jobs/advance_upload")
+_DISCARD_UPLOAD = Script("jobs/discard_upload")
 _SLOWEST_BYTES_PER_MS = 100
 
 
 class PayloadStore(Protocol):
     """Holds the bytes of large payloads. The scripts decide which belong to a job, and for how long."""
 
-    def write_input(self, job_id: str, fields: Iterable[tuple[Field, Sequence[Any]]]) -> None:
+    def write_input(
+        self, job_id: str, fields: Iterable[tuple[Field, Sequence[Any]]], *, has_draft: bool = False
+    ) -> None:
         """Adds fields, each given as a list of buffers, to an upload that expires unless it is submitted."""
 
     def discard_input(self, job_id: str) -> None:
-        """Removes an upload that will not be submitted."""
+        """Removes an upload that will not be submitted, with any output that its rows have given."""
 
     def read_input(self, job_id: str, field: Field) -> bytes | None: ...
 
@@ -43,7 +47,9 @@ class RedisPayloads:
     def __init__(self, redis: Connection) -> None:
         self._redis = redis
 
-    def write_input(self, job_id: str, fields: Iterable[tuple[Field, Sequence[Any]]]) -> None:
+    def write_input(
+        self, job_id: str, fields: Iterable[tuple[Field, Sequence[Any]]], *, has_draft: bool = False
+    ) -> None:
         key, size = self._redis.key("input", job_id), 0
         keep = _KEEP_UPLOAD.command(self._redis, id=job_id, ttl_ms=UPLOAD_TTL_MS)
         commands: list[Command] = []
@@ -55,14 +61,15 @@ class RedisPayloads:
                 # One huge row on a slow link must not outlast its upload.
                 commands.append(_KEEP_UPLOAD.command(self._redis, id=job_id, ttl_ms=transfer_ms))
             commands += [("MULTI",), ("HSET", key, field, value), keep, ("EXEC",)]
-            if (size := size + length) >= _PIPELINED_BYTES:
-                _KEEP_UPLOAD.send(self._redis, commands)
+            if (size := size + length) >= PIPELINED_BYTES:
+                advance = [_ADVANCE_UPLOAD.command(self._redis, id=job_id)] if has_draft else []
+                (_ADVANCE_UPLOAD if advance else _KEEP_UPLOAD).send(self._redis, commands + advance)
                 commands, size = [], 0
         if commands:
             _KEEP_UPLOAD.send(self._redis, commands)
 
     def discard_input(self, job_id: str) -> None:
-        self._redis.execute("UNLINK", self._redis.key("input", job_id), patience=0)
+        _DISCARD_UPLOAD(self._redis, (), 0, id=job_id)
 
     def read_input(self, job_id: str, field: Field) -> bytes | None:
         data: bytes | None = self._redis.execute("HGET", self._redis.key("input", job_id), field)

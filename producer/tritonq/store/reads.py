@@ -37,7 +37,7 @@ class JobReads:
 
     def check(self, job_id: str, snapshot: Snapshot | None) -> Snapshot:
         """Returns the snapshot if the job exists for this tenant, in a format that this release knows."""
-        if snapshot is None or self._tenant not in (None, snapshot.record.tenant):
+        if snapshot is None or snapshot.record.upload or self._tenant not in (None, snapshot.record.tenant):
             raise not_found(job_id)
         if snapshot.record.format > FORMAT:
             raise UnsupportedFormat(

@@ -17,7 +17,9 @@ _STALLED_SECONDS = 5.0
 class Presence:
     def __init__(self, redis: Connection, name: str, *, slots: int, processes: int) -> None:
         self._redis, self._name = redis, f"{name}/{os.getpid()}"  # Celery's default name is not unique.
-        self._worker = catalog.WorkerInfo(socket.gethostname(), os.getpid(), slots, processes, queues={})
+        self._worker = catalog.WorkerInfo(
+            socket.gethostname(), os.getpid(), slots, processes, queues={}, runs_drafts=True
+        )
         self._updated_at = 0.0
 
     def update(self, queues: Iterable[str]) -> None:

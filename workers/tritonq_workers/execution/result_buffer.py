@@ -87,8 +87,9 @@ class ResultBuffer:
     def fail(self, jobs: Sequence[ClaimedJob], code: str, message: str, row: int | None = None) -> None:
         """Fails jobs, after committing the rows that they have."""
         self.commit()
-        if runs := {job.record.id: job.record.run for job in jobs if job.wanted}:
-            self._lease.fail(runs, code, message, row)
+        runs = {job.record.id: job.record.run for job in jobs if job.wanted}
+        # A deleted job and an abandoned upload lack their input too, and that is no failure.
+        if runs and self._lease.fail(runs, code, message, row):
             self.failures.append(f"{code}: {message}")
             _log.warning("failed with %s: %s", code, message, extra={"jobs": list(runs)})
         for job in jobs:

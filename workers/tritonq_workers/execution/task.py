@@ -11,7 +11,7 @@ from tritonq.store import catalog
 from tritonq.store.leases import Claim, ClaimRefused, Lease, LeaseLost, PendingWork, TaskOutcome
 from tritonq_workers.execution.bad_rows import BadRowSearch
 from tritonq_workers.execution.calls import CallContext
-from tritonq_workers.execution.context import VERSION, TaskContext, seconds_waited, wait_for
+from tritonq_workers.execution.context import UPLOAD, VERSION, TaskContext, seconds_waited, wait_for
 from tritonq_workers.execution.harmful_rows import HarmfulRowSearch
 from tritonq_workers.execution.in_flight import InFlightCalls, ShuttingDown
 from tritonq_workers.execution.pipeline import Pipeline
@@ -28,6 +28,7 @@ from tritonq_workers.triton.pool import Unavailable, VersionMissing
 from tritonq_workers.triton.transport import InferRequest
 
 _log = logging.getLogger(__name__)
+_UPLOADING = "the model needs the whole input, which was still being uploaded"
 Summary = dict[str, Any]
 """What Flower shows as the task's result."""
 
@@ -108,6 +109,10 @@ class _Task:
             self._buffer.fail(self._jobs, error.code, str(error))
             self._lease.finish(TaskOutcome(reached_triton=True))
             return {}
+        if self._jobs[0].record.upload and (spec.sequence_slots or not spec.max_batch_size):
+            # The catalog was out of date when the upload began: this model may need all the rows at once.
+            self._hand_back(UPLOAD, _UPLOADING)
+            return {"waiting": _UPLOADING}
         with task_span(spec, self._jobs) as trace_headers:
             context = self._prepare(spec, trace_headers)
             self._send_chunks(context)
@@ -132,8 +137,11 @@ class _Task:
         elif seconds_waited(self._claim, VERSION) >= self._settings.version_grace:
             remedy = "submit the job again, and let the model's version_policy keep old versions loaded"
             self._buffer.fail(self._jobs, "version_gone", f"{why}: {remedy}")
+        self._hand_back(VERSION, why)
+
+    def _hand_back(self, waiting_for: str, detail: str) -> None:
         spans = [JobSpan(job.record.id, job.record.run, *span) for job in self._jobs for span in job.spans]
-        retry = wait_for(self._claim, VERSION, spans, why)
+        retry = wait_for(self._claim, waiting_for, spans, detail)
         self._lease.finish(TaskOutcome(reached_triton=True, retries=[retry]))
 
     def _prepare(self, spec: ModelSpec, trace_headers: dict[str, str]) -> TaskContext:

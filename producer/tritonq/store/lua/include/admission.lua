@@ -56,12 +56,12 @@ function admission.refusal(priority, bytes)
   usage.jobs, usage.bytes = usage.jobs + 1, usage.bytes + bytes + RECORD_BYTES
 end
 
--- Returns {outcome, id} if a stored job has the same id or idempotency key as the new one.
+-- Returns {outcome, id} if a stored job has the same id or idempotency key as the new one. A draft is no job.
 function admission.duplicate(new)
   local id = new.idempotency and redis.call('GET', key('idempotency', new.idempotency))
   local job, newer = records.find(id or new.id)
   if newer then return {outcome = 'newer', id = id or new.id} end
-  return job and {outcome = job.fingerprint == new.fingerprint and 'stored' or 'conflict', id = job.id}
+  return job and not job.upload and {outcome = job.fingerprint == new.fingerprint and 'stored' or 'conflict', id = job.id}
 end
 
 return admission

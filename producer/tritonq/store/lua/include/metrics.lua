@@ -22,6 +22,7 @@ function metrics.observe(job, name, ms)
 end
 
 function metrics.add_backlog(job, jobs, rows)
+  if job.upload then return end
   local added = backlog[job.model] or {jobs = 0, rows = 0}
   backlog[job.model], added.jobs, added.rows = added, added.jobs + jobs * #job.ids, added.rows + rows * #job.ids
 end

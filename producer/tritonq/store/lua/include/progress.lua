@@ -51,7 +51,7 @@ function progress.fail_if_full(job)
   local shortage = headroom.shortage(job)
   if not shortage then return false end
   redis.call('DEL', unpack(script.keys('output', job.ids)))
-  if job.freed then redis.call('DEL', unpack(script.keys('input', job.ids))) end
+  if job.freed and not job.upload then redis.call('DEL', unpack(script.keys('input', job.ids))) end
   headroom.give_back(job)
   -- The rows are taken back before the job ends, because its notifications copy the record then.
   metrics.add_backlog(job, 0, job.rows_done)

@@ -102,6 +102,10 @@ table.insert(script.at_exit, function()
   for _, job in pairs(changed) do
     records.set_each('job', job.ids, records.texts(job), job.expires_at)
     if job.expires_at then last_expiry[job.state] = math.max(last_expiry[job.state] or 0, job.expires_at) end
+    if job.upload then -- A draft and its output expire with its input.
+      local time = redis.call('PEXPIRETIME', script.key('input', job.id))
+      for _, kind in ipairs({'job', 'output'}) do redis.call('PEXPIREAT', script.key(kind, job.id), time) end
+    end
   end
   -- An index of finished jobs expires with its last job, even if no worker is left to sweep it.
   for state, time in pairs(last_expiry) do

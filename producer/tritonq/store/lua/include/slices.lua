@@ -1,4 +1,5 @@
 -- A large job runs as a few tasks at a time. Each takes a slice of rows, from position `next_slice_at` on.
+-- A draft has that position in its `upload`, along with the `rows` that have arrived.
 local permits = require 'permits'
 local records = require 'records'
 local script = require 'script'
@@ -8,11 +9,12 @@ local tasks = require 'tasks'
 local slices = {}
 
 -- Makes slices until the job has as many tasks as should run at once. No slice cuts through a sequence.
-local function enqueue_slices(job)
-  if job.next_slice_at == job.rows then return end
+function slices.enqueue(job)
+  local range = job.upload or job
+  if range.next_slice_at == range.rows or range.held then return end
   local cuts = job.sequences and cjson.decode(redis.call('HGET', script.key('input', job.id), 'cuts') or '[]') or {}
   while job.tasks < permits.max_parallel_tasks(job.model) do
-    local gap = spans.gaps(job.done, job.next_slice_at, job.rows)[1]
+    local gap = spans.gaps(job.done, range.next_slice_at, range.rows)[1]
     if not gap then return end
     local stop = gap[1] + job.slice_rows
     for _, cut in ipairs(cuts) do
@@ -21,8 +23,8 @@ local function enqueue_slices(job)
         break
       end
     end
-    job.next_slice_at = math.min(stop, gap[2])
-    permits.send_or_park(tasks.new(job, {{job.id, job.run, gap[1], job.next_slice_at}}, job))
+    range.next_slice_at = math.min(stop, gap[2])
+    permits.send_or_park(tasks.new(job, {{job.id, job.run, gap[1], range.next_slice_at}}, job))
   end
 end
 
@@ -32,7 +34,7 @@ function slices.release_slot(task)
   if not parent then return end
   task.slot_released, parent.tasks = true, parent.tasks - 1
   records.save(parent)
-  enqueue_slices(parent)
+  slices.enqueue(parent)
 end
 
 -- Queues the job spans that `task` will not run. `slice_rows` is how many rows suit one task.
@@ -42,8 +44,9 @@ function slices.requeue_rest(task, rest, slice_rows)
   local parent, job = tasks.parent(task), records.find(last[1])
   -- If the rest is one job's and ends at `next_slice_at`, that moves back, and those rows become slices.
   local ordinary = not (task.exclusive or task.search) and task.attempts == 0
-  if ordinary and slice_rows and rest[1][1] == job.id and last[4] == job.next_slice_at then
-    parent, job.next_slice_at, job.slice_rows = job, last[3], slice_rows
+  local range = job.upload or job
+  if ordinary and slice_rows and rest[1][1] == job.id and last[4] == range.next_slice_at then
+    parent, range.next_slice_at, job.slice_rows = job, last[3], slice_rows
     records.save(job)
     table.remove(rest)
   end
@@ -54,7 +57,18 @@ function slices.requeue_rest(task, rest, slice_rows)
     if permits.class(new) == permits.SHARED and not task.search then new.created_at = task.created_at end
     permits.send_or_park(new)
   end
-  if parent then enqueue_slices(parent) end
+  if parent then slices.enqueue(parent) end
+end
+
+-- Keeps a draft's retry for the submit, if it needs the whole input, and returns true. A search for bad rows
+-- does, because it tries rows from all over the job. The draft then gets no more slices.
+function slices.hold_until_uploaded(task, retry)
+  local parent = (retry.search ~= '' or retry.waiting_for == 'upload') and tasks.parent(task)
+  if not (parent and parent.upload) then return false end
+  parent.upload.held = parent.upload.held or {}
+  table.insert(parent.upload.held, retry)
+  records.save(parent)
+  return true
 end
 
 return slices

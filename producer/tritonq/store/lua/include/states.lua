@@ -61,6 +61,10 @@ end
 function states.finish(job, state, code, message, row)
   job.finished_at, job.expires_at, job.detail = now, now + job.ttl_ms, nil
   job.error, job.error_row = code and {code = code, message = message}, row and {job.run, row}
+  if job.upload then -- Nobody learns of a draft's end before its submit.
+    job.state, job.expires_at = state, nil
+    return records.save(job)
+  end
   states.enter(job, state)
   redis.call('ZREM', key('deadlines'), unpack(job.ids))
   if state == 'succeeded' then redis.call('UNLINK', unpack(script.keys('input', job.ids))) end

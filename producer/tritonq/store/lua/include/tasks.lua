@@ -1,6 +1,7 @@
 -- Task records. A task has a list of job spans, each {job id, run, start, stop}.
 --
 -- Every position of a live job is committed, or in exactly one task, or at or past the job's `next_slice_at`.
+-- A draft's may also be in a retry that it holds.
 local records = require 'records'
 local script = require 'script'
 local spans = require 'spans'

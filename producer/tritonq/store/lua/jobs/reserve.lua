@@ -1,12 +1,13 @@
 -- Opens an upload: reserves room for it, and creates the job's input hash with an expiry.
--- Arguments: job (as for submit), priority, ttl_ms, limits. Blob: the block index.
--- Returns JSON {outcome, ...}: 'reserved', a duplicate or a refusal.
+-- Arguments: job, common and limits (as for submit), ttl_ms, wants_draft. Blob: the block index.
+-- Returns JSON {outcome, ...}: 'reserved' with has_draft, a duplicate or a refusal.
 local admission = require 'admission'
 local script = require 'script'
+local uploads = require 'uploads'
 
 local args, key, new = script.args, script.key, script.args.job
 redis.call('HDEL', key('uploads'), new.id)
-local answer = admission.duplicate(new) or admission.refusal(args.priority, new.bytes)
+local answer = admission.duplicate(new) or admission.refusal(args.common.priority, new.bytes)
 if answer then return cjson.encode(answer) end
 
 redis.call('HSET', key('input', new.id), 'index', script.blob(1))
@@ -14,4 +15,4 @@ redis.call('PEXPIRE', key('input', new.id), args.ttl_ms)
 redis.call('HSET', key('uploads'), new.id, cjson.encode({bytes = new.bytes, fields = new.fields}))
 redis.call('PEXPIRE', key('uploads'), 86400000)
 redis.call('DEL', key('memory'))
-return cjson.encode({outcome = 'reserved'})
+return cjson.encode({outcome = 'reserved', has_draft = args.wants_draft and uploads.open_draft(new)})

@@ -3,11 +3,13 @@
 -- Returns JSON: ids (of the jobs before the first that is refused), and refused (that job's {outcome, ...}).
 local admission = require 'admission'
 local catalog = require 'catalog'
+local new_jobs = require 'new_jobs'
 local permits = require 'permits'
 local records = require 'records'
 local script = require 'script'
 local states = require 'states'
 local tasks = require 'tasks'
+local uploads = require 'uploads'
 
 local MOST_ROWS_TO_SHARE = 256
 local SHARED_TASK = {jobs = 512, rows = 1024, bytes = 8 * 1024 * 1024}
@@ -26,32 +28,21 @@ local function accept_input(new)
     if refusal then return refusal end
     table.insert(small_inputs.ids, new.id)
     table.insert(small_inputs.blobs, script.blob(new.blob))
-  elseif redis.call('HLEN', key('input', new.id)) == new.fields then
+  elseif uploads.is_complete(new) then
     redis.call('PERSIST', key('input', new.id))
   else
     return {outcome = 'upload_lost'}
   end
 end
 
-local function new_group(new)
-  local job = {
-    format = script.FORMAT, created_at = script.now, run = 0, rows_done = 0, rows_failed = 0, done = {},
-    rows = new.rows, blocks = new.blocks, lengths = new.lengths, sequences = new.sequences,
-    idempotency = new.idempotency, fingerprint = new.fingerprint,
-    store_bytes = common.priority == 'low' and args.limits.store_bytes or nil,
-  }
-  for name, value in pairs(common) do job[name] = value end
-  if job.idempotency then redis.call('SET', key('idempotency', job.idempotency), new.id) end
-  return records.new_group(job, new.id)
-end
-
 local groups_by_rows = {}
 local function add_record(new)
+  if new.idempotency then redis.call('SET', key('idempotency', new.idempotency), new.id) end
+  if new.fields and records.find(new.id) then return end -- Its draft is its record.
   local groupable = can_share_task(new) and not (new.idempotency or new.lengths)
-  local job = groupable and groups_by_rows[new.rows] or new_group(new)
+  local job = groupable and groups_by_rows[new.rows] or new_jobs.group(new)
   if groupable then groups_by_rows[new.rows] = job end
-  local metadata = new.metadata and '"metadata":' .. cjson.encode(new.metadata) .. ',' or ''
-  records.add_to_group(job, new.id, string.format('{"id":"%s","bytes":%d,%s\n', new.id, new.bytes, metadata))
+  new_jobs.add(job, new)
 end
 
 -- Adds jobs to the open task for their options, and opens another whenever it is full.
@@ -84,7 +75,7 @@ for i, new in ipairs(args.jobs) do
   local answer = admission.duplicate(new) or accept_input(new)
   if new.fields then
     redis.call('HDEL', key('uploads'), new.id)
-    if answer and answer.id ~= new.id then redis.call('UNLINK', key('input', new.id)) end
+    if answer then uploads.discard(new.id) end
   end
   if answer and answer.outcome ~= 'stored' then
     reply.refused = answer
@@ -101,7 +92,9 @@ records.set_each('input', small_inputs.ids, small_inputs.blobs)
 for _, new in ipairs(accepted) do
   local job = records.find(new.id)
   if not job.state then states.start_run(job) end
-  if can_share_task(new) then
+  if job.upload then
+    uploads.submit_draft(job, new)
+  elseif can_share_task(new) then
     sharing[#sharing + 1] = new
   else
     permits.send_or_park(tasks.new(job, {{job.id, 1, 0, job.rows}}, job))

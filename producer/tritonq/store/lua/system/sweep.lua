@@ -45,6 +45,8 @@ local function end_overdue_jobs()
     for _, id in ipairs(ids) do
       local job, newer = states.current(id)
       if not job and not newer then redis.call('ZREM', key('deadlines'), id) end
+      -- A worker of an earlier release leaves a draft without its expiry, and a save restores that.
+      if job and job.upload then records.save(job) end
     end
     if #ids < OVERDUE_BATCH or groups >= MOST_OVERDUE_GROUPS then return end
   end

@@ -54,7 +54,7 @@ local function schedule(retry)
       live[#live + 1], all_retried[#all_retried + 1] = span, span
     end
   end
-  if #live == 0 then return end
+  if #live == 0 or slices.hold_until_uploaded(task, retry) then return end
   local new = tasks.new(task, live, tasks.parent(task))
   new.attempts, new.exclusive, new.search = retry.attempts, retry.exclusive, retry.search ~= '' and retry.search or nil
   new.may_crash = retry.may_crash or task.exclusive and task.may_crash or nil
