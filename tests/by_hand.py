@@ -4,7 +4,7 @@ import json
 
 from tritonq.core.codec import Piece
 from tritonq.core.record import JobSpan, Pin
-from tritonq.store.leases import EncodedPiece, Lease
+from tritonq.store.leases import EncodedPiece, Lease, renew
 from tritonq.store.payloads import RedisPayloads
 
 
@@ -24,6 +24,13 @@ def claim(site, client, seconds=60, of=None):
     assert of is None or pending[0].record.id == of.id
     lease.pin = Pin("1", False)
     return lease
+
+
+def ended_jobs(lease, jobs=()):
+    """Renews the lease of a task that has sent these jobs, in their first run."""
+    renewal = lease.renewal(1)
+    renewal.sent = {job.id: 1 for job in jobs}
+    return renew(lease._redis, [renewal])[0]
 
 
 def answer(job, y, start=0, run=1, **flags):

@@ -10,7 +10,7 @@ from collections import Counter
 import psutil
 import pytest
 
-from tests.by_hand import claim
+from tests.by_hand import claim, ended_jobs
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq.core.record import JobSpan
@@ -65,7 +65,7 @@ def test_a_late_worker_can_commit_nothing(site):
 
     late = claim(site, client, seconds=0.05, of=job)
     eventually(lambda: raw.zscore(site.key("leases"), late.task_id) < raw.time()[0] * 1000)
-    assert late.renew(1, [], 1) == []  # Overdue, but nobody has taken it.
+    assert ended_jobs(late) == set()  # Overdue, but nobody has taken it.
     eventually(lambda: sweep(client._service.redis)[0])
     claim(site, client, of=job)
     for data in (b"small", b"large" * 100_000):

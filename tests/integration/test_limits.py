@@ -134,8 +134,8 @@ def test_a_newer_format_is_refused_and_left_intact(site):
     client, raw = site.client(), site.raw()
     job = client.submit("double", numbered(1), deadline=0.001, idempotency_key="key")
     (task,) = raw.keys(site.key("task:*"))
-    for key in (site.key(f"job:{job.id}"), task):
-        raw.set(key, json.dumps(json.loads(raw.get(key)) | {"format": 2}))
+    for key, newer in ((site.key(f"job:{job.id}"), 2), (task, 3)):
+        raw.set(key, json.dumps(json.loads(raw.get(key)) | {"format": newer}))
     stored = {key: raw.dump(key) for key in (site.key(f"job:{job.id}"), site.key(f"input:{job.id}"), task)}
 
     worker = site.worker()

@@ -10,7 +10,7 @@ from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq import JobFailed
 from tritonq.store.catalog import CatalogEntry, publish
-from tritonq.store.leases import ClaimRefused, Lease, TaskOutcome, sweep
+from tritonq.store.leases import ClaimRefused, Lease, set_limit, sweep
 from tritonq.store.payloads import RedisPayloads
 
 HALF_A_MEGABYTE = numbered(1, width=1 << 17)
@@ -127,23 +127,12 @@ def test_a_sweep_ends_overdue_jobs_in_groups_and_a_bounded_number_at_a_time(site
     [([8, 64], 8), ([4, 12], 4), ([64, 8, 64], 8), ([64, 17], 64), ([12, 4], 4)],
     ids=["raises", "lowers less", "raises after a raise", "raises less", "lowers more"],
 )
-def test_a_stale_task_does_not_undo_a_change_of_the_permit_limit(site, wanted, limit):
+def test_a_stale_measurement_does_not_undo_a_change_of_the_permit_limit(site, wanted, limit):
     client, raw, key = site.client(), site.raw(), site.key("limit:double")
     publish(client._service.redis, "", {"double": CatalogEntry("default", 3, 100)}, [], [], {})
     raw.set(key, 16)
-
-    def new_task():
-        client.submit("double", numbered(1), deadline=60)
-        return claim(site, client)
-
-    def finish(lease, limit):
-        for status in client.jobs():
-            client.job(status.id).cancel()
-        lease.finish(TaskOutcome(limit=limit))
-
-    for lease, each in zip([new_task() for _ in wanted], wanted, strict=True):
-        finish(lease, each)
+    for each in wanted:
+        set_limit(client._service.redis, "double", each, measured_at=16)
     assert int(raw.get(key)) == limit
-    client.submit("other", numbered(1), deadline=0.002, priority="low").wait()  # A later millisecond.
-    finish(new_task(), 80)
+    set_limit(client._service.redis, "double", 80, measured_at=limit)
     assert int(raw.get(key)) == 80

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.by_hand import answer, claim
+from tests.by_hand import answer, claim, ended_jobs
 from tests.models import REJECTS
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
@@ -27,13 +27,13 @@ def test_jobs_of_one_group_go_their_own_ways(site, renewed):
     jobs = canceled, deleted, retried, *others = one_row_jobs(client, 6)
     lease = claim(site, client)
     if renewed:
-        assert lease.renew(1, [job.id for job in jobs], 1) == []
+        assert ended_jobs(lease, jobs) == set()
         assert len(client.jobs(state="running")) == 6
     canceled.cancel(), deleted.delete(), retried.cancel(), retried.retry()
     lease.commit(answers(jobs), 0)
     lease.commit(answers(jobs, factor=3), 0)
 
-    assert lease.renew(1, [retried.id, deleted.id], 1) == [retried.id, deleted.id]
+    assert ended_jobs(lease, [retried, deleted]) == {retried.id, deleted.id}
     assert [status.id for status in client.jobs(state="succeeded")] == [job.id for job in others][::-1]
     assert [(status.id, status.run) for status in client.jobs(state="queued")] == [(retried.id, 2)]
     lease.finish()

@@ -5,9 +5,7 @@ import random
 import pytest
 
 from tritonq.core.backoff import backoff
-from tritonq_workers.planning.limits import next_limit, permit_range, slice_rows
-from tritonq_workers.planning.spec import ModelSpec
-from tritonq_workers.settings import ModelSettings
+from tritonq_workers.planning.limits import slice_rows
 from tritonq_workers.triton.failures import Cause, classify
 
 ENVOY = "upstream connect error or disconnect/reset before headers."
@@ -60,19 +58,8 @@ def test_backoff_doubles_up_to_its_cap_with_jitter():
         assert longest / 2 <= min(waits) < 0.6 * longest < 0.9 * longest < max(waits) <= longest
 
 
-@pytest.mark.parametrize("seconds_a_chunk", [0.001, 0.02, 3])
-def test_permits_settle_where_triton_is_busy_and_its_queue_is_short(seconds_a_chunk):
-    fewest, most = permit_range(ModelSpec("m", "1", 8, {}, {}), 1, ModelSettings())
-    for limit in (fewest, most):
-        for _ in range(20):
-            wanted = next_limit(limit, (limit - 1) * seconds_a_chunk, wants_more=True, triton_busy=False)
-            limit = min(most, max(fewest, wanted or limit))
-        assert limit == most or (limit - 1) * seconds_a_chunk >= 0.06
-        assert limit == fewest or (limit - 1) * seconds_a_chunk <= 0.15
-
-
 def test_a_slice_is_whole_chunks_and_bounded():
-    assert slice_rows(rows_per_second=1000, row_bytes=8, chunk_rows=64, permits=1) == 192
-    assert slice_rows(rows_per_second=0, row_bytes=8, chunk_rows=64, permits=4) == 256
-    assert slice_rows(rows_per_second=1e9, row_bytes=2**20, chunk_rows=8, permits=4) == 32
-    assert slice_rows(rows_per_second=1e9, row_bytes=2**27, chunk_rows=8, permits=4) == 8
+    assert slice_rows(rows_per_second=1000, row_bytes=8, chunk_rows=64, calls=1) == 192
+    assert slice_rows(rows_per_second=0, row_bytes=8, chunk_rows=64, calls=4) == 256
+    assert slice_rows(rows_per_second=1e9, row_bytes=2**20, chunk_rows=8, calls=4) == 32
+    assert slice_rows(rows_per_second=1e9, row_bytes=2**27, chunk_rows=8, calls=4) == 8

@@ -30,6 +30,8 @@ class CatalogEntry(Struct, omit_defaults=True):
     max_batch_size: int | None = None
     chunk_rows: int | bool | None = None
     """The most rows in one chunk, or False if a chunk is a whole job or sequence."""
+    mixes_parameters: bool | None = None
+    """The workers can run a task whose jobs have different parameters."""
 
 
 class WorkerInfo(Struct):

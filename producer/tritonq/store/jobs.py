@@ -85,7 +85,8 @@ class JobStore:
         _CANCEL(self._redis, (), patience, id=job_id)
 
     def retry(self, record: JobRecord) -> None:
-        if refusal := _RETRY(self._redis, id=record.id, run=record.run, limits=self._limits):
+        args = {"id": record.id, "run": record.run, "bytes": record.input_bytes, "limits": self._limits}
+        if refusal := _RETRY(self._redis, **args):
             raise _refusal(decode(refusal, type=_Admission), record)
 
     def delete(self, job_id: str) -> None:

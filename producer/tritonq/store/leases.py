@@ -19,7 +19,7 @@ _CLAIM, _RENEW, _SPLIT = Script("tasks/claim"), Script("tasks/renew"), Script("t
 _COMMIT, _APPEND, _FAIL = Script("tasks/commit"), Script("tasks/append"), Script("tasks/fail")
 _FINISH, _GIVE_UP = Script("tasks/finish"), Script("tasks/give_up")
 _LOCK_SEQUENCE_ID, _SWEEP = Script("tasks/lock_sequence_id"), Script("system/sweep")
-_FILLING_SECONDS = 0.004
+_SET_LIMIT = Script("system/set_limit")
 
 
 class PendingWork(Struct, gc=False):
@@ -30,13 +30,29 @@ class PendingWork(Struct, gc=False):
     small_input: bytes | None
 
 
+class ClaimHints(Struct, frozen=True):
+    """What a worker has learned about a model, for its claims."""
+
+    shares_requests: bool = False
+    """Rows of several jobs will probably go in one request."""
+    smallest_cost: float = 1
+    """The least part of a permit that a call takes."""
+    fill_ms: int = 0
+    """How long a shared task may wait for more jobs, while they arrive at least that often."""
+
+
 class Claim(Struct):
     """A task, as its worker gets it."""
 
     model: str
     request: str
-    permits: int
-    """How many chunks the task may have in flight."""
+    """The options of its jobs, except that each job may have its own parameters."""
+    calls: int
+    """How many calls the task may have in flight."""
+    cost: float
+    """How much of a permit each call takes."""
+    held: float
+    """How many of the model's permits are in use, with this task's."""
     limit: int
     """How many permits the model has in all."""
     is_slice: bool
@@ -99,10 +115,22 @@ class TaskOutcome(Struct, omit_defaults=True):
     counts: dict[str, int] = field(default_factory=dict)
     slice_rows: int | None = None
     """How many rows suit the job's next task."""
-    limit: int | None = None
-    """The model's new number of permits."""
     pause: str | None = None
     """Why no task of this model should start for a moment."""
+
+
+class Renewal(Struct):
+    """A request to extend one lease."""
+
+    task: str
+    token: str
+    locks: int
+    lease_ms: int
+    calls: int
+    """How many calls the task still needs permits for."""
+    sent: dict[str, int] = field(default_factory=dict)
+    unsent: dict[str, int] = field(default_factory=dict)
+    """The run of each of its live jobs, by whether Triton has been sent any of the job."""
 
 
 class ClaimRefused(Exception):
@@ -118,7 +146,7 @@ class LeaseLost(Exception):
 class Lease:
     """One worker's hold on one task. Nothing that it does has any effect once the lease is lost.
 
-    `renew`, `commit` and `append` return the ids of the jobs that want no more results.
+    `commit` and `append` return the ids of the jobs that want no more results.
     `holder` is the name of the process's `Lifeline`. The sweeper finds it in the token.
     """
 
@@ -135,21 +163,21 @@ class Lease:
         self._redis, self._payloads, self._ms = redis, payloads, round(seconds * 1000)
         self._locks = 0
 
-    def claim(self, message: str, sharing: Mapping[str, bool] | None = None) -> Claim:
-        """`sharing` has the models for which this worker puts several jobs in one request."""
+    def claim(self, message: str, hints: ClaimHints | None = None) -> Claim:
         while True:
-            outcome, *reply = self._run(_CLAIM, message=message, lease_ms=self._ms, sharing=sharing or {})
+            outcome, *reply = self._run(
+                _CLAIM, message=message, lease_ms=self._ms, hints=hints or ClaimHints()
+            )
             if outcome == b"claimed":
                 claim = decode(reply[0], type=Claim)
                 claim.pending = self._pending(*reply[1:])
                 return claim
             if outcome != b"filling":
                 raise ClaimRefused(reply[0].decode(), newer_format=outcome == b"newer")
-            time.sleep(_FILLING_SECONDS)
+            time.sleep(reply[0] / 1000)
 
-    def renew(self, permits: int, jobs: Sequence[str], run: int) -> list[str]:
-        args = self._args(lease_ms=self._ms, permits=permits, jobs=jobs, run=run)
-        return _ended(_RENEW(self._redis, (), 0, **args))
+    def renewal(self, calls: int) -> Renewal:
+        return Renewal(self.task_id, self.token, self._locks, self._ms, calls)
 
     def commit(self, pieces: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
         if large := [piece for piece in pieces if len(piece.data) > SMALL_BYTES]:
@@ -172,9 +200,9 @@ class Lease:
         """Fails jobs, given as the run of each id."""
         self._run(_FAIL, runs=runs, code=code, message=message, row=row)
 
-    def split_task(self, keep: Sequence[JobSpan], slice_rows: int | None, permits: int) -> None:
+    def split_task(self, keep: Sequence[JobSpan], slice_rows: int | None, calls: int) -> None:
         """Hands all of the task's rows except `keep` to other workers."""
-        self._run(_SPLIT, keep=keep, slice_rows=slice_rows, permits=permits)
+        self._run(_SPLIT, keep=keep, slice_rows=slice_rows, calls=calls)
 
     def lock_sequence_id(self, sequence_id: str) -> bool:
         locked = bool(self._run(_LOCK_SEQUENCE_ID, sequence_id=sequence_id))
@@ -208,6 +236,16 @@ class Lease:
 
     def _args(self, **more: Any) -> dict[str, Any]:
         return {"task": self.task_id, "token": self.token, "pin": self.pin, "locks": self._locks, **more}
+
+
+def renew(redis: Connection, renewals: Sequence[Renewal]) -> list[set[str] | None]:
+    """Returns for each lease the ids of the jobs that want no more results, or None if it is lost."""
+    return [None if ended is None else set(_ended(ended)) for ended in _RENEW(redis, (), 0, leases=renewals)]
+
+
+def set_limit(redis: Connection, model: str, wanted: int, *, measured_at: int) -> None:
+    """Changes a model's number of permits, given the number under which the change was worked out."""
+    _SET_LIMIT(redis, (), 0, model=model, wanted=wanted, measured_at=measured_at)
 
 
 def sweep(redis: Connection) -> tuple[int, int]:

@@ -174,7 +174,7 @@ class Discovery:
 
 def _entry_with_limits(spec: ModelSpec, replicas: int, worker_settings: WorkerSettings) -> CatalogEntry:
     settings = worker_settings.of_model(spec.name)
-    entry = CatalogEntry(settings.queue)
+    entry = CatalogEntry(settings.queue, mixes_parameters=True)
     entry.min_permits, entry.max_permits = permit_range(spec, max(1, replicas), settings)
     entry.max_batch_size = spec.max_batch_size
     batch = min(spec.max_batch_size, settings.batch_size or spec.max_batch_size)

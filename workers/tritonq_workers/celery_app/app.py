@@ -20,6 +20,7 @@ from tritonq_workers.background.discovery import discovery_loops
 from tritonq_workers.background.heartbeat import HEARTBEAT_SECONDS, LIFELINE_SECONDS, renew_leases
 from tritonq_workers.background.loop import Loop
 from tritonq_workers.background.recovery import RECOVERY_SECONDS, Recovery
+from tritonq_workers.background.tuner import TUNER_SECONDS, Tuner
 from tritonq_workers.celery_app.bootsteps import BackgroundStep, PresenceStep
 from tritonq_workers.celery_app.broker import DEFAULT_QUEUE, broker_settings
 from tritonq_workers.celery_app.internals import Consumer, Request, choose_pool
@@ -94,7 +95,8 @@ class App(Celery):  # type: ignore[misc]
             loop.step()
         heartbeat = Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)
         recovery = Loop("recovery", Recovery(runtime).step, RECOVERY_SECONDS)
-        for loop in (*before_first_task, heartbeat, recovery):
+        tuner = Loop("tuner", Tuner(runtime).step, TUNER_SECONDS)
+        for loop in (*before_first_task, heartbeat, recovery, tuner):
             self._loops.get().append(loop)
             loop.start()
         return runtime
@@ -115,4 +117,4 @@ class App(Celery):  # type: ignore[misc]
 
 
 def run(task: Any, task_id: str) -> dict[str, Any]:
-    return run_task(task.app.runtime(), task_id, task.request.id)
+    return run_task(task.app.runtime(), task_id, task.request.id, task.request.get("model", ""))

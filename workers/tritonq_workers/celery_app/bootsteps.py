@@ -37,7 +37,7 @@ class BackgroundStep(bootsteps.StartStopStep):  # type: ignore[misc]
     def start(self, worker: Any) -> None:
         self._lock_file = local_workers.register(worker.app.settings, worker.hostname)
         if self._uses_threads:
-            worker.app.runtime()
+            worker.app.runtime().free_slot = worker.pool.free_slot
         for loop in self._loops:
             loop.start()
 

@@ -7,6 +7,7 @@ import argparse
 import logging
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ _log = logging.getLogger(__name__)
 _RECONNECT_SECONDS = 1.0
 _EVENT_BATCH_SECONDS = 0.2
 _HEAD_START_SECONDS = 0.001
+_MOST_WAITING_TASKS = 2048
 
 
 def run_worker_command(app: Any, arguments: list[str]) -> None:
@@ -48,24 +50,53 @@ def set_up_pool(worker: Any) -> bool:
 
 
 class ThreadPool(thread.TaskPool):  # type: ignore[misc]
-    """Wakes Celery's event loop when a task ends, or the loop would see the free slot up to a second late."""
+    """Runs `concurrency` tasks at once, and beside them those that have freed their slot to wait for Triton.
+
+    It wakes Celery's event loop when a slot is free, or the loop would see that up to a second late.
+    """
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.executor = ThreadPoolExecutor(self.limit + _MOST_WAITING_TASKS)  # It makes threads as needed.
+        self._waiting: set[threading.Thread] = set()
+
+    @property
+    def num_processes(self) -> int:
+        """Celery fetches a message while fewer tasks than this are running."""
+        return int(self.limit) + min(len(self._waiting), _MOST_WAITING_TASKS)
+
+    def free_slot(self) -> None:
+        """Stops counting the calling task against `concurrency`."""
+        self._waiting.add(threading.current_thread())
+        self._wake_loop()
 
     def on_start(self) -> None:
         # After a reconnection Celery keeps using this loop, but `get_event_loop` no longer returns it.
         self._hub = get_event_loop()
 
-    def on_apply(self, *args: Any, accept_callback: Callable[..., None], **options: Any) -> Any:
+    def on_apply(
+        self, target: Callable[..., Any], *args: Any, accept_callback: Callable[..., None], **options: Any
+    ) -> Any:
         started = threading.Event()
 
         def accept(*details: Any) -> None:
             accept_callback(*details)
             started.set()
 
-        result = super().on_apply(*args, accept_callback=accept, **options)
-        result.f.add_done_callback(lambda _: self._hub.call_soon(lambda: None))
+        def run(*task_args: Any, **task_options: Any) -> Any:
+            try:
+                return target(*task_args, **task_options)
+            finally:
+                self._waiting.discard(threading.current_thread())
+
+        result = super().on_apply(run, *args, accept_callback=accept, **options)
+        result.f.add_done_callback(lambda _: self._wake_loop())
         # Let the task start first. The loop then fetches the next message while the task waits for Redis.
         started.wait(_HEAD_START_SECONDS)
         return result
+
+    def _wake_loop(self) -> None:
+        self._hub.call_soon(lambda: None)
 
 
 class Request(request.Request):  # type: ignore[misc]

@@ -39,7 +39,7 @@ class _Suspect(NamedTuple):
 class BadRowSearch(RowSearch):
     def __init__(self, context: TaskContext) -> None:
         super().__init__(context)
-        self._most_in_flight = 1 if context.claim.exclusive else context.claim.permits
+        self._most_in_flight = 1 if context.claim.exclusive else context.claim.calls
         self._to_send: deque[Chunk] = deque()
         self._suspects: list[_Suspect] = []
         self._failures: list[tuple[Call, Failure]] = []

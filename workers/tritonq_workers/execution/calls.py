@@ -21,7 +21,7 @@ class CallContext(NamedTuple):
     spec: ModelSpec
     pool: ReplicaPool
     request: InferRequest
-    """A request with everything but its inputs."""
+    """A request with everything but its inputs and its job's parameters."""
     inbox: queue.SimpleQueue[Any]
     clock: Clock
     sharing: Sharing

@@ -48,6 +48,7 @@ class TaskContext:
     buffer: ResultBuffer
     clock: Clock
     outcome: TaskOutcome = field(default_factory=lambda: TaskOutcome(reached_triton=True))
+    _retries: dict[object, Retry] = field(default_factory=dict)
 
     def chunks(self) -> Iterator[Chunk]:
         """Yields the task's chunks. A sequence waits if its id is in use, or they would share state."""
@@ -97,7 +98,9 @@ class TaskContext:
                 elif action is Action.SEARCH:
                     retry.exclusive, retry.search = decision.exclusive, decision.search
                     retry.may_crash = failure.cause.is_crash
-                self._add_retry(retry, merge=len(parts) == 1)
+                # A search draws conclusions about all its jobs, so they must have the same parameters.
+                options = part.job.record.request if action is Action.SEARCH else ""
+                self._add_retry(retry, options, merge=len(parts) == 1)
         is_outage = failure.cause.is_transient or failure.cause.is_crash or action is Action.REQUEUE
         no_replica = is_outage and not self.in_flight.working_replicas
         if no_replica or (action is Action.WAIT and not self.in_flight.counts["chunks"]):
@@ -120,15 +123,10 @@ class TaskContext:
             return f"trying again after an error, {count}: {failure.message}"
         return f"looking for the rows at fault: {failure.message}"
 
-    def _add_retry(self, retry: Retry, *, merge: bool = True) -> None:
+    def _add_retry(self, retry: Retry, options: str = "", *, merge: bool = True) -> None:
         """Rows that are retried in the same way share one new task."""
-
-        def merge_key(each: Retry) -> object:
-            return each.attempts, each.exclusive, each.waiting_for, each.may_crash, each.search
-
-        if merge and (
-            same := next((each for each in self.outcome.retries if merge_key(each) == merge_key(retry)), None)
-        ):
+        way = retry.attempts, retry.exclusive, retry.waiting_for, retry.may_crash, retry.search, options
+        if merge and (same := self._retries.setdefault(way, retry)) is not retry:
             same.spans += retry.spans
         else:
             self.outcome.retries.append(retry)

@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from tritonq.core.options import InferenceOptions
+from tritonq.store.leases import Claim
 from tritonq_workers.execution.calls import Call, CallContext, UnaryCall
 from tritonq_workers.execution.result_buffer import ResultBuffer
 from tritonq_workers.execution.runtime import LeaseState, Runtime
@@ -18,6 +20,8 @@ from tritonq_workers.triton.replica import Replica
 from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, InferRequest
 
 _CHECK_SECONDS = 0.25
+_HOLD_SLOT_SECONDS = 0.025
+"""A task that waits this long for one call gives up its worker slot."""
 
 
 class ShuttingDown(Exception):
@@ -30,6 +34,9 @@ class CallResult(NamedTuple):
 
 
 def start_call(context: CallContext, replica: Replica, chunk: Chunk, timeout: float) -> Call:
+    if own := InferenceOptions.decode(chunk.job.record.request).parameters:
+        request = context.request._replace(parameters={**own, **context.request.parameters})
+        context = context._replace(request=request)
     kind: type[Call] = DecoupledCall if context.spec.decoupled else UnaryCall
     if chunk.kind is ChunkKind.SEQUENCE:
         kind = SequenceCall
@@ -38,16 +45,17 @@ def start_call(context: CallContext, replica: Replica, chunk: Chunk, timeout: fl
 
 class InFlightCalls:
     def __init__(
-        self, runtime: Runtime, context: CallContext, state: LeaseState, buffer: ResultBuffer
+        self, runtime: Runtime, context: CallContext, claim: Claim, state: LeaseState, buffer: ResultBuffer
     ) -> None:
         self.calls: dict[Call, bool] = {}
         """Each call in flight, and whether its answers are to be stored."""
         self.counts: Counter[str] = Counter()
-        self.seconds_in_triton = 0.0
+        self.load = runtime.load_of(claim.model, context.spec)
         self.health = runtime.health
         self._runtime, self._context, self._state, self._buffer = runtime, context, state, buffer
         self._spec, self._clock, self._pool = context.spec, context.clock, context.pool
-        self._refreshed_at = 0.0
+        self._claim, self._has_slot = claim, True
+        self._refreshed_at, self._checked_at = 0.0, context.clock()
 
     def __len__(self) -> int:
         return len(self.calls)
@@ -77,6 +85,8 @@ class InFlightCalls:
         self._raise_if_stopped()
         context = self._context if like is None else self._context._replace(request=like)
         self.calls[start_call(context, replica, chunk, timeout)] = store_answers
+        for segment in chunk.segments:
+            segment.job.sent = True
 
     def wait_next(self, until: float = math.inf, *, trust_errors: bool = False) -> CallResult | None:
         """Waits for a call to end, and commits answers meanwhile. Returns None if `until` comes first.
@@ -85,19 +95,15 @@ class InFlightCalls:
         """
         while True:
             self._raise_if_stopped()
+            self._check_calls()
             event = self._next_event(until)
             failure = self._record(event)
             if isinstance(event, Call):
                 if failure and not (trust_errors and failure.cause in (Cause.FAULT, Cause.INVALID)):
                     failure = self._diagnose(event, failure)
                 return CallResult(event, failure)
-            if event is None:
-                for call in self.calls:
-                    call.check_timeout()
-                    if not call.chunk.still_wanted() and self._clock() - call.sent_at > CANCEL_GRACE_SECONDS:
-                        call.cancel()
-                if self._clock() >= until:
-                    return None
+            if self._clock() >= until:
+                return None
 
     def abort(self) -> None:
         """Takes the answers that are about to come, and cancels whatever is still in flight."""
@@ -116,6 +122,16 @@ class InFlightCalls:
         if self._runtime.is_shutting_down():
             raise ShuttingDown
 
+    def _check_calls(self) -> None:
+        """Cancels the calls that are overdue or no longer wanted, a few times a second."""
+        if (now := self._clock()) - self._checked_at < _CHECK_SECONDS / 2:
+            return
+        self._checked_at = now
+        for call in self.calls:
+            call.check_timeout()
+            if not call.chunk.still_wanted() and now - call.sent_at > CANCEL_GRACE_SECONDS:
+                call.cancel()
+
     def _next_event(self, until: float) -> Any:
         """Returns the next item of the inbox, or None when it is time to check on the calls."""
         inbox = self._state.inbox
@@ -125,13 +141,25 @@ class InFlightCalls:
             return inbox.get()
         if (due := self._buffer.seconds_until_due()) == 0:
             self._buffer.commit()
+        seconds = min(due or _CHECK_SECONDS, until - self._clock(), self._hold_slot())
         with contextlib.suppress(queue.Empty):
-            return inbox.get(timeout=max(0, min(due or _CHECK_SECONDS, until - self._clock())))
+            return inbox.get(timeout=max(0, seconds))
         return None
+
+    def _hold_slot(self) -> float:
+        """Returns for how much longer the task keeps its worker slot, and frees the slot when that is due."""
+        if self._has_slot and self.calls:
+            if (left := next(iter(self.calls)).sent_at + _HOLD_SLOT_SECONDS - self._clock()) > 0:
+                return left
+            self._has_slot = False
+            self._runtime.free_slot()
+        return math.inf
 
     def _record(self, event: Call | DecoupledResponse | None) -> Failure | None:
         """Buffers the output that an event brings. Returns the failure, if it is a call that failed."""
         if isinstance(event, DecoupledResponse) and self.calls[event.call]:
+            if not event.call.responses_stored:
+                self.load.note_answer(self._claim, self._clock() - event.call.sent_at)
             self._buffer.add_response(event)
         elif isinstance(event, Call):
             store_answers, outcome = self.calls.pop(event), event.outcome()
@@ -143,7 +171,8 @@ class InFlightCalls:
                 self._buffer.add(event, outcome)
                 self.counts["chunks"] += 1
                 self.counts["chunk_rows"] += event.chunk.size
-                self.seconds_in_triton += event.heard_at - event.sent_at
+                if not self._spec.decoupled:
+                    self.load.note_answer(self._claim, event.heard_at - event.sent_at)
         return None
 
     def _diagnose(self, call: Call, failure: Failure) -> Failure:

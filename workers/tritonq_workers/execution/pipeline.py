@@ -1,6 +1,6 @@
-"""The ordinary way to run a context: one pass over its chunks, with several in flight.
+"""The ordinary way to run a task: one pass over its chunks, with several in flight.
 
-A chunk that fails is retried in a later context, so that the worker never sleeps through a backoff.
+A chunk that fails is retried in a later task, so that the worker never sleeps through a backoff.
 """
 
 from dataclasses import replace
@@ -10,7 +10,7 @@ from tritonq_workers.execution.context import TaskContext
 from tritonq_workers.execution.in_flight import CallResult
 from tritonq_workers.execution.probes import MAY_BE_BROKEN, as_crash, found_broken, probe
 from tritonq_workers.execution.retry_policy import Action
-from tritonq_workers.planning.limits import SLICE_SECONDS, next_limit, slice_rows
+from tritonq_workers.planning.limits import SLICE_SECONDS, slice_rows
 from tritonq_workers.triton.failures import Cause, Failure
 
 _SEND_FOR_SECONDS = 2 * SLICE_SECONDS
@@ -23,7 +23,7 @@ class Pipeline:
         self._clock, self._health, self._spec = context.clock, context.in_flight.health, context.planner.spec
         self._started_at = context.clock()
         self._rows_answered = self._consecutive_failures = 0
-        self._ran_out_of_permits = self._triton_busy = self._stopped = False
+        self._triton_busy = self._stopped = False
         self._unexplained: list[tuple[Call, Failure]] = []
         """The errors that get their decision once the replica has been checked."""
 
@@ -36,28 +36,25 @@ class Pipeline:
         while len(in_flight):
             # A task that ends soon keeps its permits for its job's next task, ahead of lower priorities.
             if self._clock() - self._started_at > _SEND_FOR_SECONDS:
-                context.state.permits = len(in_flight)
+                context.state.calls = len(in_flight)
             self._handle(in_flight.wait_next())
         context.outcome.slice_rows = self._slice_rows()
         self._explain_errors()
-        if in_flight.counts["chunks"] or self._triton_busy:
-            latency = in_flight.seconds_in_triton / max(1, in_flight.counts["chunks"])
-            wants_more = self._ran_out_of_permits or (self._claim.is_slice and not self._consecutive_failures)
-            context.outcome.limit = next_limit(
-                self._claim.limit, latency, wants_more=wants_more, triton_busy=self._triton_busy
-            )
+        if self._triton_busy:
+            in_flight.load.refused = self._claim
 
     def _send_all(self) -> bool:
         """Returns whether every chunk was sent before the task's time was up."""
         claim, in_flight = self._claim, self._in_flight
         # A large job's first task sends one round and splits at once, so that other workers can start too.
         is_first_slice = claim.is_slice and not (claim.attempts or self._context.jobs[0].record.slice_rows)
-        until = self._started_at + (0 if is_first_slice else _SEND_FOR_SECONDS)
+        # So does a shared task on a slow model, where the rest may get more permits than this task has.
+        is_one_round = is_first_slice or (in_flight.load.is_slow and not claim.is_slice)
+        until = self._started_at + (0 if is_one_round else _SEND_FOR_SECONDS)
         for sent, planned in enumerate(self._context.chunks()):
-            while len(in_flight) >= claim.permits and self._clock() < until:
-                self._ran_out_of_permits = True
+            while len(in_flight) >= claim.calls and self._clock() < until:
                 self._handle(in_flight.wait_next(until))
-            if self._stopped or (sent >= claim.permits and self._clock() >= until):
+            if self._stopped or (sent >= claim.calls and self._clock() >= until):
                 return False
             if chunk := planned.still_wanted():
                 if not (replica := in_flight.pick_replica()):
@@ -72,14 +69,14 @@ class Pipeline:
         keep = [span for call in self._in_flight.calls for span in call.chunk.spans]
         keep += [span for retry in self._context.outcome.retries for span in retry.spans]
         keep += [span for call, _ in self._unexplained for span in call.chunk.spans]
-        self._context.state.lease.split_task(keep, self._slice_rows(), permits=len(self._in_flight))
+        self._context.state.lease.split_task(keep, self._slice_rows(), calls=len(self._in_flight))
 
     def _slice_rows(self) -> int | None:
         job, *others = self._context.state.jobs
         if others or (chunk_rows := self._context.planner.typical_chunk_rows(job)) is None:
             return None
         speed = self._rows_answered / (self._clock() - self._started_at)
-        return slice_rows(speed, job.row_bytes, chunk_rows, self._claim.permits)
+        return slice_rows(speed, job.row_bytes, chunk_rows, self._claim.calls)
 
     def _handle(self, result: CallResult | None) -> None:
         if result is None:

@@ -2,7 +2,7 @@
 
 import logging
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from tritonq_workers.planning.validation import JobRejected
 
 _log = logging.getLogger(__name__)
 _HOLD_SECONDS, _HOLD_BYTES = 0.05, 3.6 * BLOCK_BYTES
+_SHARE_OF_TIME_FOR_RESPONSES, _LONGEST_RESPONSE_HOLD = 0.2, 0.5
 _LARGEST_PIECE = 500 * MIB  # Redis takes no string longer than 512 MiB.
 _FRAMING_BYTES = 256
 
@@ -30,28 +31,35 @@ class _Answer(NamedTuple):
 
 
 class ResultBuffer:
-    def __init__(self, lease: Lease, jobs: Sequence[ClaimedJob], clock: Clock) -> None:
+    def __init__(self, lease: Lease, jobs: Sequence[ClaimedJob], clock: Clock, tasks: Sized = ()) -> None:
+        """`tasks` are all those that this process is running."""
         self.rows = 0
         self.failures: list[str] = []
-        self._lease, self._clock = lease, clock
+        self._lease, self._clock, self._tasks = lease, clock, tasks
         self._jobs = {job.record.id: job for job in jobs}
         self._answers: list[_Answer] = []
         self._pieces: list[EncodedPiece] = []
         self._responses: list[EncodedPiece] = []
         self._bytes = 0
         self._due_at: float | None = None
+        self._responses_due_at = 0.0
+        """A row's first response is stored at once. Later ones are spaced out when many rows are streaming,
+        so that a commit takes several tokens, and the process has time left for new rows."""
         self._busy_since = self._busy_until = 0.0
 
     def seconds_until_due(self) -> float | None:
         """Returns when to commit if no more answers come, or None if there is nothing to commit."""
         if self._due_at is None:
             return None
-        return 0 if self._responses else max(0, self._due_at - self._clock())
+        return max(0, (self._responses_due_at if self._responses else self._due_at) - self._clock())
 
     @property
     def overdue(self) -> bool:
         """Whether to commit now, even though more answers are at hand."""
-        return self._due_at is not None and (self._bytes > _HOLD_BYTES or self._due_at <= self._clock())
+        if self._due_at is None:
+            return False
+        due_at = max(self._due_at, self._responses_due_at)
+        return self._bytes > _HOLD_BYTES or due_at <= self._clock()
 
     def add(self, call: Call, answers: Answers) -> None:
         for segment, outputs in answers:
@@ -103,11 +111,15 @@ class ResultBuffer:
         pieces, responses = [*self._pieces, *_pieces_of(self._answers)], self._responses
         busy_ms = round(1000 * (self._busy_until - self._busy_since))
         self._answers, self._pieces, self._responses, self._bytes, self._due_at = [], [], [], 0, None
+        started_at = self._clock()
         oversized = {each.span.job for each in (*pieces, *responses) if len(each.data) > _LARGEST_PIECE}
         for store, encoded in ((self._lease.commit, pieces), (self._lease.append, responses)):
             if encoded := [each for each in encoded if each.span.job not in oversized]:
                 for job_id in store(encoded, busy_ms):
                     self._jobs[job_id].ended = True
+        if responses:
+            hold = (self._clock() - started_at) * len(self._tasks) / _SHARE_OF_TIME_FOR_RESPONSES
+            self._responses_due_at = self._clock() + min(hold, _LONGEST_RESPONSE_HOLD)
         if oversized:
             message = f"one output is over the {_LARGEST_PIECE:,} bytes that Redis can store in one piece"
             self.fail([self._jobs[job_id] for job_id in oversized], "store_full", message)
@@ -118,7 +130,10 @@ class ResultBuffer:
         piece.response = ResponseInfo(segment.start, segment.stop, final, parameters)
         encoded = _encoded(segment, segment.stop, piece.encode(), len(piece.errors))
         encoded.response = ResponsePlace(f"{self._lease.token}:{call.sent_at}", call.responses_stored, final)
+        if not call.responses_stored:
+            self._responses_due_at = 0
         call.responses_stored += 1
+        self._bytes += len(encoded.data)
         self._responses.append(encoded)
         self.rows += segment.size if final else 0
         self._note_time(call)

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tritonq.store.connection import Connection
-from tritonq.store.leases import Lease
+from tritonq.store.leases import ClaimHints, Lease
 from tritonq.store.lifeline import Lifeline
 from tritonq.store.payloads import PayloadStore, RedisPayloads
 from tritonq_workers.execution.health import ReplicaHealth
+from tritonq_workers.execution.load import ModelLoad
 from tritonq_workers.execution.sharing import SharingByModel
 from tritonq_workers.planning.chunks import ClaimedJob, Clock
+from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.settings import WorkerSettings
 from tritonq_workers.triton.pool import ReplicaPools
 
@@ -23,13 +25,17 @@ class LeaseState:
 
     lease: Lease
     jobs: Sequence[ClaimedJob]
-    permits: int
-    """The task lowers this as its last calls end, so that other tasks can start."""
+    calls: int
+    """How many calls it has permits for. It lowers this as its last calls end, so that others can start."""
     claimed_at: float
     inbox: queue.SimpleQueue[Any] = field(default_factory=queue.SimpleQueue)
-    """Wakes the task with a call that has ended, a decoupled response, or None after a renewal."""
+    """Wakes the task with a call that has ended, a decoupled response, or None after a change here."""
     renewal_error: Exception | None = None
     """Set by the heartbeat for the task to raise, such as `LeaseLost`."""
+
+    def stop(self, error: Exception) -> None:
+        self.renewal_error = error
+        self.inbox.put(None)
 
 
 class Runtime:
@@ -44,6 +50,19 @@ class Runtime:
         self.health = ReplicaHealth(self.redis, clock)
         self.leases: set[LeaseState] = set()
         self.lifeline = Lifeline(self.redis)
+        self.loads: dict[str, ModelLoad] = {}
+        self.free_slot: Callable[[], None] = lambda: None
+        """Lets the worker start another task beside the calling one, if its pool can."""
+
+    def load_of(self, model: str, spec: ModelSpec) -> ModelLoad:
+        """A new version or configuration is measured afresh."""
+        if (load := self.loads.get(model)) is None or load.spec != spec:
+            load = self.loads[model] = ModelLoad(spec)
+        return load
+
+    def hints(self, model: str) -> ClaimHints | None:
+        load = self.loads.get(model)
+        return load.hints(shares_requests=model in self.sharing.allowed_models()) if load else None
 
     def new_lease(self, task_id: str) -> Lease:
         return Lease(self.redis, self.payloads, task_id, self.settings.lease_seconds, self.lifeline.name)

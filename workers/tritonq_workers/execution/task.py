@@ -36,11 +36,11 @@ class JobsFailed(Exception):
     """Marks the Celery task as failed. The jobs' own records already say so."""
 
 
-def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
+def run_task(runtime: Runtime, task_id: str, message_id: str, model: str) -> Summary:
     lease = runtime.new_lease(task_id)
     started_at = runtime.clock()
     try:
-        claim = lease.claim(message_id, runtime.sharing.allowed_models())
+        claim = lease.claim(message_id, runtime.hints(model))
         if not claim.pending:
             lease.finish()
             return {"skipped": "its jobs have ended"}
@@ -72,8 +72,8 @@ class _Task:
         self._settings, self._pool = runtime.settings.of_model(claim.model), runtime.pools.of(claim.model)
         offset = started_at - claim.now_ms / 1000  # From Redis's clock to ours.
         claimed = [_claimed(work, offset, runtime.clock) for work in claim.pending]
-        self._state = LeaseState(lease, claimed, claim.permits, started_at)
-        self._buffer = ResultBuffer(lease, claimed, runtime.clock)
+        self._state = LeaseState(lease, claimed, claim.calls, started_at)
+        self._buffer = ResultBuffer(lease, claimed, runtime.clock, runtime.leases)
         # A task runs one model version. Jobs with another pin are handed back when it finishes.
         self._pin = claimed[0].record.pin
         self._jobs = [job for job in claimed if job.record.pin == self._pin]
@@ -149,12 +149,11 @@ class _Task:
         planner = Planner(spec, self._options, settings, pin.sorted, read, may_share)
         timeout_us = settings.triton_queue_timeout and round(1e6 * settings.triton_queue_timeout)
         scheduling = drop_none(priority=settings.triton_priority or None, timeout=timeout_us)
-        parameters = {**self._options.parameters, **scheduling}
         request = InferRequest(
-            spec.name, spec.version, self._options.outputs, parameters, tuple(trace_headers.items())
+            spec.name, spec.version, self._options.outputs, scheduling, tuple(trace_headers.items())
         )
         calls = CallContext(spec, self._pool, request, self._state.inbox, runtime.clock, sharing)
-        in_flight = InFlightCalls(runtime, calls, self._state, self._buffer)
+        in_flight = InFlightCalls(runtime, calls, self._claim, self._state, self._buffer)
         return TaskContext(
             self._claim, self._jobs, self._state, planner, in_flight, self._buffer, calls.clock
         )

@@ -33,6 +33,8 @@ class ClaimedJob:
     """The first position of each block and then the number of rows, once the index has been read."""
     whole: bool | None = None
     """Whether the model gets its input whole, once that is decided."""
+    sent: bool = False
+    """This task has sent some of it to Triton."""
     ended: bool = False
 
     @property
@@ -135,13 +137,14 @@ class _Filling:
 
 
 def pack_rows(segments: Iterable[Segment], most_rows: int, most_bytes: float = np.inf) -> Iterator[Chunk]:
-    """Fills a chunk for each set of shapes. A row over the byte limit goes alone."""
+    """Fills a chunk for each set of shapes and options. A row over the byte limit goes alone."""
     filling: dict[object, _Filling] = {}
     for segment in segments:
-        shapes = tuple([(name, array.shape[1:]) for name, array in segment.tensors.items()])
+        shapes = [(name, array.shape[1:]) for name, array in segment.tensors.items()]
+        key = (segment.job.record.request, *shapes)
         at, end = 0, segment.size
         while at < end:
-            chunk = filling.pop(shapes, None) or _Filling([])
+            chunk = filling.pop(key, None) or _Filling([])
             part = segment.cut(at, min(end, at + most_rows - chunk.rows))
             rows, size = part.size, sum(map(size_of, part.tensors.values()))
             if is_full := chunk.size + size > most_bytes:
@@ -153,7 +156,7 @@ def pack_rows(segments: Iterable[Segment], most_rows: int, most_bytes: float = n
             if is_full or chunk.rows == most_rows:
                 yield Chunk(ChunkKind.BATCH, chunk.segments)
             else:
-                filling[shapes] = chunk
+                filling[key] = chunk
         # Where shapes hardly repeat, no chunk ever fills, and the whole job would pile up here.
         while len(filling) > 1 and (
             len(filling) > _MOST_SHAPES or sum(chunk.size for chunk in filling.values()) > most_bytes

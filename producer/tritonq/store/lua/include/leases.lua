@@ -12,12 +12,14 @@ local tasks = require 'tasks'
 local QUARANTINE_AFTER, FAIL_AFTER = 2, 4
 local leases, key, QUARANTINE_QUEUE = {}, script.key, script.key('suspects')
 
-function leases.hold_permits(task, count)
-  local class = permits.class(task)
-  task.permits = count
-  redis.call('HSET', key('permits', task.model), task.id, class .. ' ' .. count)
+-- Gives the task the permits for this many calls in flight.
+function leases.hold_permits(task, calls)
+  local class, count = permits.class(task), calls * task.cost
+  task.calls = calls
+  redis.call('HSET', key('permits', task.model), task.id, class .. ' ' .. count .. ' ' .. (task.parent or ''))
   -- If a slice is short of permits, its job queues another, which waits ahead of jobs of lower priority.
-  if class == permits.SLICE and count < math.floor(permits.per_slice(task.model)) then slices.release_slot(task) end
+  local is_short = class == permits.SLICE and math.ceil(count) < math.floor(permits.per_slice(task.model))
+  if is_short then slices.release_slot(task) end
   tasks.save(task)
 end
 
@@ -42,7 +44,7 @@ function leases.drop(task)
   redis.call('HDEL', key('permits', task.model), task.id)
   if task.may_crash and task.token then redis.call('DEL', key('quarantine')) end
   for _, lock in ipairs(task.sequence_locks or {}) do redis.call('DEL', lock) end
-  task.token, task.permits, task.sequence_locks = nil, nil, nil
+  task.token, task.calls, task.sequence_locks = nil, nil, nil
 end
 
 function leases.close(task)

@@ -6,6 +6,9 @@ local tasks = require 'tasks'
 local CELERY_PRIORITY, URGENT = {high = 3, normal = 6, low = 9}, 0
 local messages = {}
 
+-- Returns the Celery list for a job or a task.
+function messages.list(like) return catalog.queue(like.model) .. ':' .. CELERY_PRIORITY[like.priority] end
+
 function messages.forget(task)
   if task.list then redis.call('ZREM', script.key('sent', task.list), task.id) end
   task.list, task.message, task.missing_since = nil, nil, nil
@@ -15,7 +18,7 @@ end
 function messages.send(task, urgent)
   messages.forget(task)
   local queue, priority = catalog.queue(task.model), urgent and URGENT or CELERY_PRIORITY[task.priority]
-  task.message, task.list = tasks.new_id(), priority == 0 and queue or queue .. ':' .. priority
+  task.message, task.list = tasks.new_id(), urgent and queue or messages.list(task)
   redis.call('LPUSH', script.key('celery', task.list), cjson.encode({
     body = '[["' .. task.id .. '"],{},{}]',
     ['content-type'] = 'application/json',

@@ -1,5 +1,6 @@
 -- A model's permits, which limit its chunks in flight across all workers, and the tasks parked without one.
 --
+-- A call takes one permit, or a part of one if Triton can batch it with other calls.
 -- A SLICE task holds part of a large job. Slices always leave one permit for SHARED tasks, which hold whole
 -- jobs. An EXCLUSIVE task needs every permit. While a model is paused, one task at a time may try it.
 local catalog = require 'catalog'
@@ -45,24 +46,31 @@ function permits.per_slice(model)
   return slice_limit / permits.max_parallel_tasks(model)
 end
 
--- Returns how many permits a task of each class could get now.
+-- Returns how many permits a task of each class could get now, and how many are `held`.
 function permits.free(model)
   local held = {[EXCLUSIVE] = 0, [SHARED] = 0, [SLICE] = 0}
   for _, holder in ipairs(redis.call('HVALS', key('permits', model))) do
-    local class, count = holder:match('(%a+) (%d+)')
+    local class, count = holder:match('(%a+) (%S+)')
     held[class] = held[class] + count
   end
-  local idle = held[EXCLUSIVE] + held[SHARED] + held[SLICE] == 0
+  local all_held = held[EXCLUSIVE] + held[SHARED] + held[SLICE]
+  local idle = all_held == 0
   local pause = script.get_json(key('pause', model))
   if pause or held[EXCLUSIVE] > 0 then
     local trial = idle and script.now >= pause.over_at and 1 or 0
-    return {[EXCLUSIVE] = trial, [SHARED] = trial, [SLICE] = trial}
+    return {[EXCLUSIVE] = trial, [SHARED] = trial, [SLICE] = trial, held = all_held}
   end
   local limit, slice_limit = permits.limits(model)
-  local free, for_slices = limit - held[SHARED] - held[SLICE], slice_limit - held[SLICE]
+  -- A part of a permit counts as a whole one, or a stream of small calls could keep a full batch out.
+  local free, for_slices = math.ceil(limit - all_held - 1e-6), math.ceil(slice_limit - held[SLICE] - 1e-6)
   -- A slice waits for half its fair number, or a job would split into ever more tasks with one permit each.
   if held[SLICE] > 0 and for_slices < permits.per_slice(model) / 2 then for_slices = 0 end
-  return {[EXCLUSIVE] = idle and 1 or 0, [SHARED] = free, [SLICE] = math.min(free, for_slices)}
+  return {[EXCLUSIVE] = idle and 1 or 0, [SHARED] = free, [SLICE] = math.min(free, for_slices), held = all_held}
+end
+
+-- Returns whether a slice of this job is running.
+function permits.held_for(job)
+  return table.concat(redis.call('HVALS', key('permits', job.model))):find(job.id, 1, true) ~= nil
 end
 
 -- Returns the id and the rank of the first parked task of a class.

@@ -8,11 +8,12 @@ local states = require 'states'
 
 local STORED_NAMES = {
   parent = 'job', attempts = 'strikes', lost_leases = 'losses', exclusive = 'alone', may_crash = 'suspect',
-  slot_released = 'uncounted', pending_rows = 'owes', sequence_locks = 'turns',
+  slot_released = 'uncounted', pending_rows = 'owes', sequence_locks = 'turns', calls = 'permits',
 }
 local PRIORITY_RANK = {high = 0, normal = 1e13, low = 2e13}
 local MOST_ARGUMENTS = 4000 -- Lua cannot unpack more than 8,000.
-local tasks, ids_made = {}, 0
+-- A task has format 2 only if a worker that knows just format 1 would run it wrongly.
+local tasks, ids_made = {FORMAT = 2}, 0
 
 function tasks.new_id()
   ids_made = ids_made + 1
@@ -23,15 +24,15 @@ end
 -- Returns the task, or nil. The second result is true if the task exists, but in a newer format.
 function tasks.find(id)
   local task = script.get_json(script.key('task', id))
-  if task and task.format > script.FORMAT then return nil, true end
+  if task and task.format > tasks.FORMAT then return nil, true end
   return task and script.swap_names(task, STORED_NAMES)
 end
 
 -- Returns the task named by the arguments `task` and `token`, if that token still holds its lease. The lease
 -- is also lost if Redis has forgotten one of its `locks` on sequence ids, since another task may have had it.
-function tasks.leased()
-  local task = tasks.find(script.args.task)
-  return task and task.token == script.args.token and #(task.sequence_locks or {}) >= script.args.locks and task
+function tasks.leased(args)
+  local task = tasks.find(args.task)
+  return task and task.token == args.token and #(task.sequence_locks or {}) >= args.locks and task
 end
 
 function tasks.save(task)
@@ -75,8 +76,9 @@ end
 -- Returns an unsaved task with the model and options of `like`, a job or a task. A `parent` makes it a slice.
 function tasks.new(like, job_spans, parent)
   local task = {
-    format = script.FORMAT, id = tasks.new_id(), model = like.model, priority = like.priority,
-    request = like.request, created_at = script.now, attempts = 0, lost_leases = 0,
+    format = like.mixed and tasks.FORMAT or script.FORMAT, id = tasks.new_id(), model = like.model,
+    priority = like.priority, request = like.request, mixed = like.mixed,
+    created_at = script.now, attempts = 0, lost_leases = 0,
   }
   if parent then
     task.parent, task.run, parent.tasks = parent.id, parent.run, parent.tasks + 1

@@ -4,6 +4,7 @@
 local records = require 'records'
 local script = require 'script'
 local states = require 'states'
+local waiting = require 'waiting'
 
 local args, entries = script.args, {}
 local scan = (args.model or args.tenant) and 500 or math.min(args.limit, 500)
@@ -20,7 +21,7 @@ for i, entry in ipairs(entries) do
   local job = states.current(entry.id)
   if job and (job.state == entry.state or #args.states > 1)
       and job.model == (args.model or job.model) and job.tenant == (args.tenant or job.tenant) then
-    reply[#reply + 1] = {records.text(job), states.is_live(job) and states.waiting_reason(job) or false}
+    reply[#reply + 1] = {records.text(job), waiting.reason(job)}
   end
   if i == scan or #reply - 2 == args.limit then
     reply[2] = entry.id

@@ -7,6 +7,7 @@
 local records = require 'records'
 local script = require 'script'
 local states = require 'states'
+local waiting = require 'waiting'
 
 local SMALL_BYTES, MOST_ITEMS = 65536, 512
 local args, bytes_left = script.args, 4 * 1024 * 1024
@@ -62,7 +63,7 @@ for i, id in ipairs(args.ids) do
     if when == 'always' or (when == 'at_end' and not live) then
       items, checksums = (job.responses and responses or pieces)(job, args.cursors[i])
     end
-    reply[i + 1] = {records.text(job), live and states.waiting_reason(job) or false, items, checksums or {}}
+    reply[i + 1] = {records.text(job), waiting.reason(job), items, checksums or {}}
   else
     reply[i + 1] = {newer or false, false, {}, {}}
   end

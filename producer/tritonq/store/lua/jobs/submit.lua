@@ -6,14 +6,11 @@ local catalog = require 'catalog'
 local permits = require 'permits'
 local records = require 'records'
 local script = require 'script'
+local shared_tasks = require 'shared_tasks'
 local states = require 'states'
 local tasks = require 'tasks'
 
-local MOST_ROWS_TO_SHARE = 256
-local SHARED_TASK = {jobs = 512, rows = 1024, bytes = 8 * 1024 * 1024}
 local args, key, common = script.args, script.key, script.args.common
-
-local function can_share_task(new) return new.rows <= MOST_ROWS_TO_SHARE and new.blocks == 1 and not new.sequences end
 
 local small_inputs = {ids = {}, blobs = {}}
 -- Keeps the job's input, or returns why the job is refused.
@@ -47,34 +44,11 @@ end
 
 local groups_by_rows = {}
 local function add_record(new)
-  local groupable = can_share_task(new) and not (new.idempotency or new.lengths)
+  local groupable = shared_tasks.can_join(new) and not (new.idempotency or new.lengths)
   local job = groupable and groups_by_rows[new.rows] or new_group(new)
   if groupable then groups_by_rows[new.rows] = job end
   local metadata = new.metadata and '"metadata":' .. cjson.encode(new.metadata) .. ',' or ''
   records.add_to_group(job, new.id, string.format('{"id":"%s","bytes":%d,%s\n', new.id, new.bytes, metadata))
-end
-
--- Adds jobs to the open task for their options, and opens another whenever it is full.
-local function join_shared_tasks(jobs)
-  local open_key = key('open', redis.sha1hex(script.FORMAT .. common.priority .. common.request .. common.model))
-  local open, joined = script.get_json(open_key) or {}, {}
-  local gap = script.now - (open.joined_at or 0)
-  if open.task and redis.call('EXISTS', key('task', open.task)) == 0 then open = {} end
-  for _, new in ipairs(jobs) do
-    if not (open.task and open.jobs < SHARED_TASK.jobs and open.rows + new.rows <= SHARED_TASK.rows
-        and open.bytes + new.bytes <= SHARED_TASK.bytes) then
-      tasks.add_spans(open.task, joined)
-      local task = tasks.new(common, {})
-      task.open = open_key
-      permits.send_or_park(task)
-      open, joined = {task = task.id, jobs = 0, rows = 0, bytes = 0}, {}
-    end
-    joined[#joined + 1] = {new.id, 1, 0, new.rows}
-    open.jobs, open.rows, open.bytes = open.jobs + 1, open.rows + new.rows, open.bytes + new.bytes
-  end
-  tasks.add_spans(open.task, joined)
-  open.gap, open.joined_at = gap, script.now
-  redis.call('SET', open_key, cjson.encode(open))
 end
 
 local ids, reply, accepted, sharing = {}, {ids = {}}, {}, {}
@@ -101,13 +75,13 @@ records.set_each('input', small_inputs.ids, small_inputs.blobs)
 for _, new in ipairs(accepted) do
   local job = records.find(new.id)
   if not job.state then states.start_run(job) end
-  if can_share_task(new) then
+  if shared_tasks.can_join(new) then
     sharing[#sharing + 1] = new
   else
     permits.send_or_park(tasks.new(job, {{job.id, 1, 0, job.rows}}, job))
   end
 end
-if #sharing > 0 then join_shared_tasks(sharing) end
+if #sharing > 0 then shared_tasks.join(common, sharing, 1) end
 -- WAIT covers only a connection's own writes, and a repeated submit would have none.
 if args.replicated then redis.call('SET', key('replicated'), script.now, 'PX', 1000) end
 return cjson.encode(reply)

@@ -10,7 +10,7 @@ local spans = require 'spans'
 local states = require 'states'
 local tasks = require 'tasks'
 
-local task, ended = tasks.leased(), {}
+local task, ended = tasks.leased(script.args), {}
 if not task then return false end
 
 local function empty_entries(output, number)

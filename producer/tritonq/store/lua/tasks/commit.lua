@@ -12,7 +12,7 @@ local states = require 'states'
 local tasks = require 'tasks'
 
 local INLINE_RESULT_BYTES = 6000
-local args, task, ended = script.args, tasks.leased(), {}
+local args, task, ended = script.args, tasks.leased(script.args), {}
 
 -- Returns the job if it can take these rows.
 local function accepting_job(id, rows)

@@ -5,7 +5,7 @@ local script = require 'script'
 local states = require 'states'
 local tasks = require 'tasks'
 
-local args, task = script.args, tasks.leased()
+local args, task = script.args, tasks.leased(script.args)
 for id, run in pairs(task and args.runs or {}) do
   local job = states.live_run(id, run)
   if job and (not args.pin or progress.pin(job, args.pin)) then

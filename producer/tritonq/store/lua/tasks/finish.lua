@@ -10,28 +10,13 @@ local slices = require 'slices'
 local states = require 'states'
 local tasks = require 'tasks'
 
-local FIRST_PAUSE, LONGEST_PAUSE, PAUSE_KEPT, LIMIT_KEPT = 100, 2000, 30000, 600000
+local FIRST_PAUSE, LONGEST_PAUSE, PAUSE_KEPT = 100, 2000, 30000
 local outcome, key, now = script.args.outcome, script.key, script.now
 
-local task = tasks.leased()
+local task = tasks.leased(script.args)
 if not task then return end
 
--- The task worked its limit out from the one at its claim, and other tasks may have changed that since.
-local function change_limit(wanted)
-  local current, lowered = permits.limits(task.model), key('lowered', task.model)
-  if wanted <= (task.limit or current) then
-    redis.call('SET', lowered, now, 'PX', LIMIT_KEPT)
-    wanted = math.min(wanted, current)
-  elseif task.claimed_at > (tonumber(redis.call('GET', lowered)) or 0) then
-    wanted = math.max(wanted, current)
-  else
-    return
-  end
-  redis.call('SET', key('limit', task.model), wanted, 'PX', LIMIT_KEPT)
-end
-
 for field, amount in pairs(outcome.counts or {}) do metrics.count(task.model, field, amount) end
-if outcome.limit then change_limit(outcome.limit) end
 if outcome.pause then
   local last = script.get_json(key('pause', task.model))
   local length = math.min(LONGEST_PAUSE, last and 2 * last.length or FIRST_PAUSE)

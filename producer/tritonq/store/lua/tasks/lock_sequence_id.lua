@@ -4,7 +4,7 @@
 local script = require 'script'
 local tasks = require 'tasks'
 
-local task = tasks.leased()
+local task = tasks.leased(script.args)
 if not task then return false end
 local lock = script.key('turn', redis.sha1hex(script.args.sequence_id) .. ':' .. task.model)
 local holder = redis.call('GET', lock)

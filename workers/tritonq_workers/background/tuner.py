@@ -1,0 +1,56 @@
+"""Adapts each model's number of permits to how its calls have been answered."""
+
+import math
+
+from tritonq.store.leases import set_limit
+from tritonq_workers.execution.load import ModelLoad
+from tritonq_workers.execution.runtime import Runtime
+from tritonq_workers.planning import limits
+from tritonq_workers.planning.limits import Measurement
+from tritonq_workers.triton.queue_time import QueueTime
+
+TUNER_SECONDS = 0.1
+_CAUTION_SECONDS = 60.0
+
+
+class Tuner:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._queue_times: dict[str, QueueTime] = {}
+        self._refused_at: dict[str, float] = {}
+
+    def step(self) -> None:
+        for model, load in list(self._runtime.loads.items()):
+            if claim := load.refused:
+                load.refused, load.smallest_cost = None, min(1, 2 * claim.cost)
+                self._refused_at[model] = self._runtime.clock()
+                set_limit(self._runtime.redis, model, claim.limit // 2, measured_at=claim.limit)
+            elif load.has_answers:
+                self._adapt(model, load)
+
+    def _adapt(self, model: str, load: ModelLoad) -> None:
+        spec, settings = load.spec, self._runtime.settings.of_model(model)
+        replicas = max(1, len(self._runtime.pools.of(model).serving(spec.name, spec.version)))
+        fewest, most = limits.permit_range(spec, replicas, settings)
+        if not (seen := load.measure(light_load=fewest)) or fewest == most:
+            return
+        was_refused = self._runtime.clock() - self._refused_at.get(model, -math.inf) < _CAUTION_SECONDS
+        if spec.takes_batches and spec.merges_requests:
+            cost = limits.next_smallest_cost(
+                load.smallest_cost, seen, spec.max_batch_size, settings.request_timeout
+            )
+            load.smallest_cost = max(cost, load.smallest_cost) if was_refused else cost
+        wanted = min(most, max(fewest, limits.next_limit(seen, self._headroom(model, load, seen, replicas))))
+        if max(wanted, seen.limit) > fewest:
+            set_limit(self._runtime.redis, model, wanted, measured_at=seen.limit)
+
+    def _headroom(self, model: str, load: ModelLoad, seen: Measurement, replicas: int) -> float:
+        """Asks for Triton's statistics only if they could change the answer."""
+        timeout = self._runtime.settings.of_model(model).request_timeout
+        quick = limits.headroom_while_quick(seen, load.spec, replicas)
+        if limits.headroom_while_parallel(seen, 0, timeout) <= quick:
+            return quick
+        queue_time = self._queue_times.setdefault(model, QueueTime(self._runtime.pools.of(model)))
+        if (queue_seconds := queue_time.since_last_reading(load.spec)) is None:
+            return max(quick, 1)
+        return max(quick, limits.headroom_while_parallel(seen, queue_seconds, timeout))
