@@ -6,10 +6,19 @@ import sys
 from functools import partial
 from tempfile import TemporaryDirectory
 
-from benchmarks import footprint, idle, recovery, report, scaling, throughput
+from benchmarks import footprint, idle, recovery, report, scaling, slow_models, throughput, traffic
 from benchmarks.rig import Rig
 
 CASES = {
+    "parameters": partial(traffic.one_row_jobs, instances=1, own_parameters=True),
+    "parameters-4": partial(traffic.one_row_jobs, instances=4, own_parameters=True),
+    "shapes": partial(traffic.one_row_jobs, instances=1, own_parameters=False),
+    "shapes-4": partial(traffic.one_row_jobs, instances=4, own_parameters=False),
+    "generations": traffic.generations,
+    "self-batching": slow_models.self_batching,
+    "idle-model": slow_models.idle_model,
+    "distant": slow_models.distant_triton,
+    "retried": slow_models.retried_jobs,
     "large": throughput.large_job,
     "small": throughput.small_jobs,
     "latency": throughput.round_trip,

@@ -34,6 +34,10 @@ class Direct:
                 )
         return merged
 
+    def requests_answered(self):
+        (statistics,) = self._client.get_inference_statistics(self._model).model_stats
+        return statistics.inference_stats.success.count
+
     def _inputs(self, chunk):
         tensor = triton.InferInput(self._input, chunk.shape, "BYTES" if chunk.dtype.hasobject else "FP32")
         return [tensor.set_data_from_numpy(chunk)]

@@ -2,7 +2,8 @@
 
 import secrets
 import shutil
-from contextlib import ExitStack
+import signal
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +25,16 @@ output [{{ name: "Y" data_type: TYPE_FP32 dims: [{width}] }}]
 parameters {{ key: "sleep" value {{ string_value: "{sleep}" }} }}"""
 
 
+def stand_in(way, seconds, max_batch_size, more="", instances=1):
+    """The config of a `gpu_stand_in.py`."""
+    return f"""backend: "python" max_batch_size: {max_batch_size} {more}
+instance_group [{{ kind: KIND_CPU count: {instances} }}]
+input [{{ name: "X" data_type: TYPE_FP32 dims: [-1] allow_ragged_batch: true }}]
+output [{{ name: "Y" data_type: TYPE_FP32 dims: [-1] }}]
+parameters {{ key: "way" value {{ string_value: "{way}" }} }}
+parameters {{ key: "seconds" value {{ string_value: "{seconds}" }} }}"""
+
+
 def rows(count, width=WIDTH):
     return np.random.default_rng(count).random((count, width), np.float32)
 
@@ -43,6 +54,14 @@ class Queue:
             for status in listed:
                 self.client.job(status.id).delete()
 
+    @contextmanager
+    def frozen(self):
+        self.worker.signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.worker.signal(signal.SIGCONT)
+
 
 class Rig(ExitStack):
     def __init__(self, folder, rounds):
@@ -60,6 +79,17 @@ class Rig(ExitStack):
             return self.enter_context(TritonServer(models, self.folder, packages=minilm.PACKAGES)).url
         return self.enter_context(TritonServer(self.folder / model, self.folder)).url
 
+    def serve(self, **configs):
+        """The address of a Triton that serves these stand-ins."""
+        models = self.folder / secrets.token_hex(4)
+        for name, config in configs.items():
+            (models / name / "1").mkdir(parents=True)
+            shutil.copy(Path(__file__).with_name("gpu_stand_in.py"), models / name / "1" / "model.py")
+            (models / name / "config.pbtxt").write_text(config)
+        server = TritonServer(models, self.folder)
+        self.callback(server.kill)  # A graceful stop would wait for the models that sleep.
+        return server.start().url
+
     @cached_property
     def double(self):
         """The address of a Triton that serves the doubling model."""
@@ -68,8 +98,9 @@ class Rig(ExitStack):
     def redis(self, persistent=False):
         return self.enter_context(RedisServer(self.folder / secrets.token_hex(4), persistent=persistent))
 
-    def queue(self, *tritons, persistent=False, args=()):
+    def queue(self, *tritons, persistent=False, args=(), **settings):
         url = self.redis(persistent).url
         env = {"TRITONQ_REDIS_URL": url, "TRITONQ_TRITON_URL": ",".join(tritons or [self.double])}
+        env |= {f"TRITONQ_{name.upper()}": value for name, value in settings.items()}
         worker = self.enter_context(Worker(env, self.folder, args=args))
         return Queue(self.enter_context(Client(url)), redis.Redis.from_url(url), url, worker, env)
