@@ -39,7 +39,7 @@ def test_the_file_is_read_as_editors_save_it(config, encoding):
         ("retrys = 1", "unknown setting 'retrys'.*did you mean 'retries'"),
         ("[models.m]\nqeue = 'a'", "models.m.qeue.*did you mean 'queue'"),
         ("retries = -1", "TRITONQ_RETRIES"),
-        ("triton_url = 'http://host:8000'", "host:port"),
+        ("triton_url = 'grpc://host:8001'", "host:port"),
         ("namespace = 'a:*'", "namespace"),
         ("retries = ", "not valid TOML.*line 1|not valid TOML.*end of document"),
         ("pool = 'gevent'", "'threads' or 'prefork'"),

@@ -15,6 +15,9 @@ from pydantic import (
 )
 
 from tritonq.core.settings import MIB, ClientSettings, CommaList, Name, Seconds
+from tritonq_workers.triton_url import TritonUrl
+
+_TLS_FIELDS = ("triton_tls", "triton_ca_file", "triton_cert_file")
 
 
 class ModelSettings(BaseModel):
@@ -50,11 +53,9 @@ class ModelSettings(BaseModel):
 
     @field_validator("triton_url")
     @classmethod
-    def _hosts_and_ports(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
-        for url in urls:
-            host, _, port = url.rpartition(":")
-            if not host or "/" in host or "@" in host or not port.isdecimal() or not 0 < int(port) < 65536:
-                raise ValueError("write each address as host:port, with Triton's gRPC port and no scheme")
+    def _one_transport(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
+        if len({TritonUrl.parse(url).is_http for url in urls}) > 1:
+            raise ValueError("replicas are all gRPC (host:port) or all HTTP, but [models.NAME] may differ")
         return urls
 
     @field_validator("triton_headers")
@@ -64,7 +65,7 @@ class ModelSettings(BaseModel):
             plain_name = name.isascii() and name.translate(str.maketrans("-_.", "aaa")).isalnum()
             text = value.get_secret_value()
             if not (plain_name and text.isascii() and text.isprintable()):
-                raise ValueError(f"gRPC cannot send header {name!r}: keep to printable ASCII on one line")
+                raise ValueError(f"cannot send header {name!r}: keep to printable ASCII on one line")
         return headers
 
     @model_validator(mode="after")
@@ -84,6 +85,18 @@ class WorkerSettings(ClientSettings, ModelSettings):
     lease_seconds: Annotated[float, Field(ge=1, le=3600)] = 10
     log_format: Literal["text", "json"] = "text"
     models: dict[str, ModelSettings] = {}
+
+    @model_validator(mode="after")
+    def _tls_needs_https(self) -> Self:
+        """A model's own `http://` may lie over the top level's TLS, but no table's own TLS is ignored."""
+        tables: dict[str, ModelSettings] = {"": self, **self.models}
+        for name, table in tables.items():
+            urls = table.triton_url if "triton_url" in table.model_fields_set else self.triton_url
+            asked = [field for field in _TLS_FIELDS if getattr(table, field)]
+            if asked and any(TritonUrl.parse(url).scheme == "http" for url in urls):
+                field = f"models.{name}.{asked[0]}" if name else asked[0]
+                raise ValueError(f"{field} asks for TLS, but triton_url begins with http://: write https://")
+        return self
 
     def of_model(self, model: str) -> ModelSettings:
         """Returns the top-level values, overridden by those of `[models.NAME]`."""

@@ -93,7 +93,8 @@ class UnaryCall(Call):
         try:
             outputs = self._pending.result().outputs
         except TritonError as error:
-            return self._timed_out() if error.failure.cause is Cause.TIMEOUT else error.failure
+            is_our_timeout = error.failure.cause is Cause.TIMEOUT and not error.failure.from_proxy
+            return self._timed_out() if is_our_timeout else error.failure
         chunk, sharing, asked = self.chunk, self.context.sharing, self.context.request.outputs
         if self._outputs_lack_row_axis:
             outputs = {name: array[None] for name, array in outputs.items()}

@@ -144,7 +144,7 @@ class HarmfulRowSearch(RowSearch):
     def _too_slow(self) -> str:
         return (
             f"model {self._spec.name!r} gives no answer within {self._settings.request_timeout:g} s, even "
-            "for a single row: raise request_timeout in the workers' settings"
+            "for a single row: raise request_timeout in the workers' settings, and the timeout of any proxy"
         )
 
 

@@ -162,6 +162,8 @@ class InFlightCalls:
             return failure if cause is Cause.CUT_OFF else replace(failure, cause=Cause.OUTAGE)
         if cause is Cause.OUTAGE or (cause in (Cause.INVALID, Cause.MISSING) and self._config_changed()):
             return replace(failure, cause=Cause.BUSY)
+        if cause is Cause.CUT_OFF and failure.from_proxy:  # A 502 may mean that the call never left it.
+            return replace(failure, cause=Cause.DECLINED)
         # The replica is fine, so the network failed, or a load balancer sent the call to another server.
         return replace(failure, cause=Cause.FAULT) if cause in (Cause.CUT_OFF, Cause.MISSING) else failure
 

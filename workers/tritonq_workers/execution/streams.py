@@ -107,7 +107,7 @@ class SequenceCall(_StreamCall):
 
     def _open(self) -> Stream:
         # Streaming both kinds of model at once, Triton 2.51 can mark an early response as final, and crash.
-        if self.context.pool.may_serve_decoupled(self.replica):
+        if not self.context.pool.has_streams or self.context.pool.may_serve_decoupled(self.replica):
             return _UnaryStream(self.replica, self._timeout)
         return super()._open()
 

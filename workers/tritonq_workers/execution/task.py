@@ -98,6 +98,7 @@ class _Task:
         version = self._pin.version if self._pin else self._options.version
         try:
             spec = self._find_model(version)
+            self._pool.check_transport(spec)
         except Unavailable as why:
             self._lease.finish(TaskOutcome(pause=str(why)))
             return {"waiting": str(why)}

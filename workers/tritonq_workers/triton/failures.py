@@ -47,7 +47,9 @@ class Failure:
     step: int = 0
     """In a sequence, which step failed."""
     status: str | None = None
-    """The name of the gRPC status, if there was one."""
+    """The name of the gRPC status, if there was one. An HTTP error has the one that means the same."""
+    from_proxy: bool = False
+    """It is an HTTP proxy's own page, which does not say whether Triton got the call."""
 
     @property
     def job_error_code(self) -> str:
@@ -155,7 +157,7 @@ def _cause(code: str | None, text: str) -> Cause:
         return Cause.MISSING
     if code == "DEADLINE_EXCEEDED":
         return Cause.TIMEOUT
-    if code == "RESOURCE_EXHAUSTED" or says(*_OUT_OF_MEMORY):
+    if code == "RESOURCE_EXHAUSTED" or says(*_OUT_OF_MEMORY, "--http-max-input-size"):
         return Cause.TOO_LARGE
     # A sequence that idled out is refused as invalid, but a replay mends it.
     if code == "INVALID_ARGUMENT" and not says("must specify the start flag"):

@@ -17,10 +17,15 @@ _SILENCE_SECONDS = 8.0
 _log = logging.getLogger(__name__)
 
 
+def silence_seconds(keepalive: float | None) -> float:
+    """Returns for how long a connection may leave a check unanswered before it is replaced."""
+    return max(_SILENCE_SECONDS, 2 * (keepalive or 0))
+
+
 class HealthCheck:
     def __init__(self, address: str, transport: Transport, keepalive: float | None) -> None:
         self._address, self._transport = address, transport
-        self._silence_seconds = max(_SILENCE_SECONDS, 2 * (keepalive or 0))
+        self._silence_seconds = silence_seconds(keepalive)
         self._probe: Question | None = None
 
     def run(self) -> Generator[None, None, str | None]:

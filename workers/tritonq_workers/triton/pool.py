@@ -19,6 +19,7 @@ from tritonq_workers.triton.inventory import LISTING_SECONDS
 from tritonq_workers.triton.question import ASK_SECONDS, PROMPT_SECONDS, Question
 from tritonq_workers.triton.replica import Replica
 from tritonq_workers.triton.transport import as_json
+from tritonq_workers.triton_url import TritonUrl
 
 SPEC_SECONDS = 1.0
 _MOST_NAMES_ASKED = 256
@@ -47,7 +48,9 @@ class ReplicaPool:
     def __init__(self, settings: ModelSettings, first_model: str = "") -> None:
         """`first_model` tells apart two pools whose settings differ only in a secret."""
         self._settings = settings
-        self.is_local = any(url.startswith(("127.", "localhost:", "[::1]")) for url in settings.triton_url)
+        urls = [TritonUrl.parse(url) for url in settings.triton_url]
+        self.has_streams = not urls[0].is_http
+        self.is_local = any(url.is_loopback for url in urls)
         """Its address means another Triton on each host."""
         identity = [_connection(settings), first_model, self.is_local and socket.gethostname()]
         self.name = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
@@ -161,6 +164,15 @@ class ReplicaPool:
             )
         return self.describe(model, version or versions[-1]).spec
 
+    def check_transport(self, spec: ModelSpec) -> None:
+        """Raises `JobRejected` if this pool's transport cannot call such a model."""
+        if spec.decoupled and not self.has_streams:
+            raise JobRejected(
+                f"model {spec.name!r} is decoupled, and Triton serves such a model only over gRPC: set "
+                f'triton_url = "host:port", with its gRPC port, in [models.{spec.name}]',
+                "model_error",
+            )
+
     def may_serve_decoupled(self, replica: Replica) -> bool:
         self.list_loaded()
         ready = [(model, version) for model, versions in replica.ready.items() for version in versions]
@@ -230,12 +242,17 @@ class ReplicaPool:
     def _replicas_at(self, url: str) -> list[Replica]:
         old = {replica.address: replica for replica in self._by_url.get(url, ())}
         # If the name server is down, the known replicas stay.
-        addresses = addresses_of(url) or list(old)
-        replicas = [old.pop(at) if at in old else self._connect(at, url) for at in addresses]
+        addresses = addresses_of(url) or dict.fromkeys(old, "")
+        replicas = [old.pop(at) if at in old else self._connect(at, url, ip) for at, ip in addresses.items()]
         self._retired += old.values()
         return replicas
 
-    def _connect(self, address: str, url: str) -> Replica:
+    def _connect(self, address: str, url: str, ip: str) -> Replica:
+        if (parsed := TritonUrl.parse(url)).is_http:
+            # It is imported only here, so that a worker on gRPC does not load aiohttp.
+            from tritonq_workers.triton.http.transport import HttpTransport
+
+            return Replica(address, HttpTransport(parsed, ip, self._settings), self._settings)
         return Replica(address, GrpcTransport(address, url, self._settings), self._settings)
 
 
@@ -259,15 +276,16 @@ class ReplicaPools:
         return self._by_model.get(model, self.default)
 
 
-def addresses_of(url: str) -> list[str]:
-    """Returns an address for each server behind `host:port`. IPv4 wins, so that no server counts twice."""
-    host, _, port = url.rpartition(":")
+def addresses_of(url: str) -> dict[str, str]:
+    """Returns the address and the IP of each replica behind a URL. IPv4 wins, so that none counts twice."""
     try:
-        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError):
-        return []
-    v4 = {f"{place[0]}:{port}" for family, *_, place in found if family == socket.AF_INET}
-    return sorted(v4 or {f"[{place[0]}]:{port}" for *_, place in found})
+        parsed = TritonUrl.parse(url)
+        found = socket.getaddrinfo(parsed.host, parsed.port, type=socket.SOCK_STREAM)
+    except (OSError, ValueError):
+        return {}
+    v4 = [place for family, *_, place in found if family == socket.AF_INET]
+    ips = {str(place[0]) for place in v4 or [place for *_, place in found]}
+    return {parsed.replica_address(ip): ip for ip in sorted(ips)}
 
 
 def _connection(settings: ModelSettings) -> str:

@@ -25,7 +25,7 @@ def ask_all(question: Question, *, model: str | None = None, only: str | None = 
     """Returns every replica's rows, each with its `replica`. One that fails gives an `error` row."""
     replicas = _replicas(_without_keepalive(WorkerSettings.load()), model)
     if only:
-        wanted = {only, *(addresses_of(only) if ":" in only else ())}
+        wanted = {only, *addresses_of(only)}
         if not wanted & set(replicas):
             raise InvalidInput(f"--replica {only!r} is none of the replicas: {', '.join(replicas)}")
         replicas = {address: replica for address, replica in replicas.items() if address in wanted}

@@ -107,7 +107,7 @@ def _control(replica: Replica, method: str, timeout: float, **fields: Any) -> No
     except TritonError as error:
         if error.failure.status == "DEADLINE_EXCEEDED":
             raise Declined(f"not done after {timeout:g} s (--timeout), and it goes on") from None
-        if error.failure.status == "UNAVAILABLE":
+        if error.failure.status == "UNAVAILABLE" and not error.failure.from_proxy:
             remedy = "this needs a Triton that runs with --model-control-mode=explicit"
             raise Declined(f"{error} ({remedy})") from None
         raise

@@ -16,7 +16,7 @@ from tritonq_workers.ops.admin.asking import Row
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OneReplica = Annotated[
-    str | None, typer.Option("--replica", metavar="HOST:PORT", help="Ask this replica alone.")
+    str | None, typer.Option("--replica", metavar="ADDRESS", help="Ask this replica alone.")
 ]
 _Command = Callable[[str | None, bool], None]
 

@@ -11,7 +11,9 @@ from tritonq_workers.triton.failures import TritonError
 from tritonq_workers.triton.pool import Description, ReplicaPool, ReplicaPools, Unavailable, addresses_of
 from tritonq_workers.triton.replica import Replica
 
-_REACH = "start Triton, or correct triton_url (its gRPC port) and the TLS and header settings"
+_REACH = (
+    "start Triton, or correct triton_url (host:port is gRPC, a URL is HTTP) and the TLS and header settings"
+)
 
 
 def check_triton(settings: WorkerSettings, broken: Collection[ModelReplica] = ()) -> Iterator[Finding]:
@@ -67,6 +69,11 @@ def _check_model(
             yield ok(f"{why}, and its first job loads it")
         else:
             yield warning(f"{why}, so its jobs wait", f"`tritonq models load {model}`, or set load_on_demand")
+        return
+    try:
+        pool.check_transport(described.spec)
+    except JobRejected as error:
+        yield warning(str(error), "until then its jobs fail, and other models are not affected")
         return
     serving = pool.serving(model, version)
     if lacking := [each.address for each in pool.replicas if not each.problem and each not in serving]:

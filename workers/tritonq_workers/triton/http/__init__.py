@@ -1,0 +1,1 @@
+"""Internal. The HTTP transport. No other package imports aiohttp."""
