@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tritonclient.grpc as grpc
 
 from tests.deployment.relay import Relay
 from tests.integration import test_bad_rows as bad_rows
@@ -9,8 +10,13 @@ from tests.integration import test_control as control
 from tests.integration import test_outages as outages
 from tests.integration import test_sequences as sequences
 from tests.integration import test_tensors as tensors
+from tests.models import UNAVAILABLE
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
+from tritonq_workers.settings import ModelSettings
+from tritonq_workers.triton.http.transport import HttpTransport
+from tritonq_workers.triton.transport import InferRequest
+from tritonq_workers.triton_url import TritonUrl
 
 test_every_type = tensors.test_every_type_arrives_unchanged
 test_text = tensors.test_text_arrives_unchanged
@@ -26,7 +32,6 @@ test_a_transient_error = bad_rows.test_a_transient_error_is_retried_chunk_by_chu
 test_invalid_input = bad_rows.test_invalid_input_is_never_retried
 test_a_bad_row = bad_rows.test_a_bad_row_fails_its_job_by_number_in_tritons_words
 test_skipped_rows = bad_rows.test_skipped_rows_keep_their_places
-test_an_unwilling_model = bad_rows.test_a_row_that_the_model_is_never_willing_to_take_holds_up_only_its_job
 test_out_of_memory = bad_rows.test_halving_gets_past_out_of_memory
 test_timeouts = bad_rows.test_single_rows_get_past_timeouts
 test_a_bad_rows_neighbours = bad_rows.test_jobs_that_share_a_chunk_with_a_bad_row_succeed
@@ -34,7 +39,6 @@ test_a_bad_rows_neighbours = bad_rows.test_jobs_that_share_a_chunk_with_a_bad_ro
 test_an_outage_and_a_restart = outages.test_jobs_wait_for_a_triton_that_is_down_or_restarts
 test_a_full_queue = outages.test_a_full_queue_in_triton_is_waited_out
 test_cancel_and_retry = control.test_a_partial_result_and_a_retry_of_only_the_rest
-test_cancel_in_flight = control.test_cancel_reaches_the_calls_in_flight
 
 test_the_reference_sequences = sequences.test_the_reference_case
 test_fresh_sequence_ids = sequences.test_each_job_is_a_sequence_with_a_fresh_id_of_the_models_type
@@ -65,6 +69,22 @@ def test_silent_connections_are_replaced_and_their_calls_go_on(site, triton, jou
     log = worker.log.read_text()
     assert log.count("reconnecting") == 1
     assert "rows at fault" not in log
+
+
+def test_a_model_that_asks_us_to_come_back_is_waited_for(client):
+    job = client.submit("double", numbered(1, UNAVAILABLE))
+    eventually(lambda: "cannot take the call now (come back later)" in outages.detail(job))
+    job.cancel()
+
+
+def test_classes_are_those_that_triton_gives_directly(triton):
+    x = np.float32([[3, 9, 5], [7, 1, 2]])
+    with grpc.InferenceServerClient(triton.url) as direct:
+        given = grpc.InferInput("X", x.shape, "FP32").set_data_from_numpy(x)
+        right = direct.infer("double", [given], outputs=[grpc.InferRequestedOutput("Y", class_count=2)])
+    transport = HttpTransport(TritonUrl.parse(triton.http_url), triton.host, ModelSettings())
+    request = InferRequest("double", "1", ["Y"], {}, inputs=[{"X": x}], class_count={"Y": 2})
+    assert transport.infer(request, 30).result().outputs["Y"].tolist() == right.as_numpy("Y").tolist()
 
 
 def test_tensors_with_no_elements(client):

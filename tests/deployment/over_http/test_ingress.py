@@ -164,6 +164,15 @@ def test_rows_go_alone_when_a_chunk_outlasts_the_ingress(client, ingress):
     assert_doubled(client.infer("double", numbered(3), timeout=30), numbered(3))
 
 
+def test_cancel_frees_the_worker_while_triton_goes_on(secure, client, tmp_path):
+    held = tmp_path / "held"
+    job = client.submit("mirror", [[0.0]], parameters={"hold_while": str(held)})
+    eventually(held.exists)
+    job.cancel()
+    eventually(lambda: job.id in secure.the_worker.log.read_text())
+    held.unlink()
+
+
 def test_a_jobs_model_name_reaches_no_other_path(client, ingress):
     for name in ("..", "../repository/index?", "double/config#", "%2e%2e"):
         assert client.submit(name, [[1.0]]).wait(30).error.code == "model_not_found"

@@ -70,10 +70,11 @@ def _check_model(
         else:
             yield warning(f"{why}, so its jobs wait", f"`tritonq models load {model}`, or set load_on_demand")
         return
-    try:
-        pool.check_transport(described.spec)
-    except JobRejected as error:
-        yield warning(str(error), "until then its jobs fail, and other models are not affected")
+    if described.spec.decoupled and not pool.has_streams:
+        yield warning(
+            f"model {model!r} is decoupled, so its jobs fail over HTTP",
+            f"set triton_url to Triton's gRPC host:port in [models.{model}]",
+        )
         return
     serving = pool.serving(model, version)
     if lacking := [each.address for each in pool.replicas if not each.problem and each not in serving]:

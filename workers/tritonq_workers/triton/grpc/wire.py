@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from tritonclient.grpc import service_pb2
 
-from tritonq.core.tensors import DATATYPES, DTYPES, Array, from_raw, to_raw
-from tritonq_workers.triton.failures import Cause, Failure, TritonError, classify
+from tritonq.core.tensors import DATATYPES, Array, to_raw
+from tritonq_workers.triton.failures import TritonError, classify
+from tritonq_workers.triton.outputs import output_array
 from tritonq_workers.triton.transport import InferRequest, InferResponse
 
 _RAW_INPUT_CONTENTS, _RAW_OUTPUT_CONTENTS = b"\x3a", b"\x32"  # The protobuf tags of those fields.
@@ -103,9 +104,4 @@ def _response(message: Any) -> InferResponse:
 
 
 def _array(output: Any, raw: bytes) -> Array:
-    shape = tuple(output.shape)
-    if (flat := from_raw(raw, DTYPES[output.datatype], math.prod(shape))) is not None:
-        return flat.reshape(shape)
-    hint = "" if raw else ": this Triton's Python backend does that under NumPy 2, so give the model numpy<2"
-    message = f"output {output.name!r} is {output.datatype} {list(shape)} but has {len(raw)} bytes{hint}"
-    raise TritonError(Failure(Cause.MALFORMED, message))
+    return output_array(output.name, output.datatype, tuple(output.shape), raw)

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import msgspec
 import numpy as np
 
+from tritonq.core.options import drop_none
 from tritonq.core.tensors import DATATYPES, to_raw
 from tritonq_workers.triton.failures import TritonError
 from tritonq_workers.triton.http.errors import not_tritons
@@ -52,7 +53,7 @@ def encode_request(request: InferRequest, compression: str) -> Request:
         inputs.append({"name": name, "datatype": datatype, "shape": shape, "parameters": _Size(size)})
     message = {"inputs": inputs, "parameters": {**request.parameters, "binary_data_output": True}}
     if request.outputs:
-        message["outputs"] = [{"name": name, "parameters": {"binary_data": True}} for name in request.outputs]
+        message["outputs"] = [_wanted(name, request.class_count.get(name)) for name in request.outputs]
     header = msgspec.json.encode(message)
     body = b"".join([header, *buffers])
     headers = {_HEADER_LENGTH: str(len(header)), "content-type": "application/octet-stream"}
@@ -64,6 +65,10 @@ def encode_request(request: InferRequest, compression: str) -> Request:
         headers[_SEQUENCE] = quote(str(sequence_id))
     path = model_path(request.model, request.version) + "/infer"
     return Request("POST", path, body, (*request.headers, *headers.items()))
+
+
+def _wanted(output: str, classes: int | None) -> dict[str, Any]:
+    return {"name": output, "parameters": drop_none(binary_data=True, classification=classes)}
 
 
 def decode_response(response: Response) -> InferResponse:
