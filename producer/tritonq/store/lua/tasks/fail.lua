@@ -6,7 +6,7 @@ local script = require 'script'
 local states = require 'states'
 local tasks = require 'tasks'
 
-local args, task, failed = script.args, tasks.leased(), 0
+local args, task, failed = script.args, tasks.leased(script.args), 0
 for id, run in pairs(task and args.runs or {}) do
   local job = states.live_run(id, run)
   if job and (not args.pin or progress.pin(job, args.pin)) then
