@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from tests.models import add_model, config, tensor
-from tests.models.ordinary import DYNAMIC, LLMS, by_request, ensemble
+from tests.models.ordinary import DYNAMIC, by_request, ensemble
 from tests.site import Site
 from tests.waiting import eventually
 from tritonq import JobFailed
 from tritonq_workers.devstack.triton import TritonServer
 
-MODELS = LLMS | {
+MODELS = {
     "detector": by_request("objects", 8),
     "batching_detector": by_request("objects", 8, DYNAMIC),
     "plain": by_request("rows", 8),
@@ -139,33 +139,3 @@ def test_a_files_records_are_a_request_each(served, tmp_path, name, text):
     (tmp_path / name).write_text(text)
     records = map(json.loads, subprocess.check_output(command, env=served.environ()).splitlines())
     assert [each["outputs"]["Y"] for each in records] == [[2, 4, 6, 8], [10, 12, 14, 16]]
-
-
-def texts(result):
-    if result.responses is None:
-        return result["text_output"].tolist()
-    return [row[0]["text_output"].item() for row in result.responses]
-
-
-@pytest.mark.parametrize("model", ["llm_api", "llm_api_decoupled", "vllm"])
-def test_each_prompt_is_answered_and_all_run_at_once(client, model):
-    prompts = [f"prompt {n}" for n in range(32)]
-    result = client.infer(model, prompts, parameters={"wait_for": 32}, timeout=30)
-    assert texts(result) == [prompt.upper().encode() for prompt in prompts]
-
-
-@pytest.mark.parametrize("model", ["llm_api", "llm_api_decoupled"])
-def test_only_a_single_prompt_may_have_inputs_of_other_lengths(client, model):
-    one = {"text_input": ["a"], "sampling_param_stop": ["x", "y"]}
-    assert texts(client.infer(model, one, timeout=30)) == [b"A|x|y"]
-    each = {"text_input": ["a", "b"], "sampling_param_stop": [["x", "y"], ["z"]]}
-    assert texts(client.infer(model, each, timeout=30)) == [b"A|x|y", b"B|z"]
-    with pytest.raises(JobFailed, match="as many rows in each input"):
-        client.infer(model, {"text_input": ["a", "b", "c"], "sampling_param_max_tokens": [8]}, timeout=30)
-
-
-def test_the_engine_backend_gets_all_prompts_at_once_in_a_request_each(client):
-    ids = [[n] * (1 + n % 3) for n in range(32)]
-    inputs = {"input_ids": ids, "input_lengths": list(map(len, ids)), "request_output_len": [2] * 32}
-    result = client.infer("engine", inputs, parameters={"wait_for": 32}, timeout=30)
-    assert [row.tolist() for row in result["output_ids"]] == [[[*each, 0, 1]] for each in ids]

@@ -10,6 +10,10 @@ Config = Mapping[str, Any]
 """A model configuration in Triton's JSON form."""
 PROMPT = "text_input"
 _PER_ROW_BATCH_INPUTS = ("BATCH_ITEM_SHAPE", "BATCH_ITEM_SHAPE_FLATTEN")
+_TENSORRT_LLM_INPUTS = (
+    {"input_ids", "input_lengths", "request_output_len"},  # The engine backend.
+    {PROMPT, "max_tokens", "bad_words", "stop_words"},  # The BLS model, which passes its batch to the engine.
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class ModelSpec:
             dynamic_batching="dynamic_batching" in config
             or (bool(steps) and all(step.dynamic_batching for step in steps)),
             one_row_requests=_takes_one_row(config, steps),
-            decoupled=config.get("model_transaction_policy", {}).get("decoupled", False),
+            decoupled=_is_decoupled(config),
             sequence_slots=min((step.sequence_slots for step in stateful), default=slots * instances),
             sequence_id_type=next(
                 (step.sequence_id_type for step in stateful if step.sequence_id_type), sequence_id_type
@@ -93,18 +97,24 @@ def step_models(config: Config) -> list[tuple[str, str]]:
     return list(dict.fromkeys((name, str(version) if version > 0 else "") for name, version in versions))
 
 
+def _is_decoupled(config: Config) -> bool:
+    return bool(config.get("model_transaction_policy", {}).get("decoupled"))
+
+
 def _takes_one_row(config: Config, steps: Sequence[ModelSpec]) -> bool:
     inputs, inherited = _tensors(config.get("input", ())), any(step.one_row_requests for step in steps)
     if not config.get("max_batch_size"):
         # With no batch axis, only prompts are known to be rows. TensorRT-LLM's LLM API reads just the first.
-        return PROMPT in inputs and (inherited or any(name.startswith("sampling_param_") for name in inputs))
+        is_llm_api = any(name.startswith("sampling_param_") for name in inputs)
+        is_vllm = "sampling_parameters" in inputs and _is_decoupled(config)
+        return PROMPT in inputs and (inherited or is_llm_api or is_vllm)
     # The other kinds of batch input count a whole request as one item.
     counts_requests = any(
         each.get("kind") not in _PER_ROW_BATCH_INPUTS for each in config.get("batch_input", ())
     )
-    is_tensorrt_llm_engine = {"input_ids", "input_lengths", "request_output_len"} <= inputs.keys()
+    is_tensorrt_llm = any(names <= inputs.keys() for names in _TENSORRT_LLM_INPUTS)
     has_shape_tensor = any(each.is_shape_tensor for each in inputs.values())
-    return inherited or counts_requests or is_tensorrt_llm_engine or has_shape_tensor
+    return inherited or counts_requests or is_tensorrt_llm or has_shape_tensor
 
 
 def _datatype(config_type: str) -> str:
