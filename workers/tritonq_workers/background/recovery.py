@@ -44,8 +44,7 @@ class Recovery:
             spec, clock = pool.describe(model, version).spec, self._runtime.clock
             if row := self._health.good_rows.find(spec):
                 settings = self._runtime.settings.of_model(model)
-                sharing = self._runtime.sharing.of(spec, settings.share_requests, row.outputs)
-                context = CallContext(spec, pool, row.request(spec), self._inbox, clock, sharing)
+                context = CallContext(spec, pool, row.request(spec), self._inbox, clock)
                 self._calls[start_call(context, replica, row.chunk(clock), hang_wait(settings))] = where
 
     def _record(self, call: Call, where: ModelReplica) -> None:

@@ -24,7 +24,8 @@ class CallContext(NamedTuple):
     """A request with everything but its inputs."""
     inbox: queue.SimpleQueue[Any]
     clock: Clock
-    sharing: Sharing
+    sharing: Sharing | None = None
+    """A probe has none. It repeats a known row, so its answer is no new evidence."""
 
 
 class Call:
@@ -53,7 +54,11 @@ class Call:
         """Waits until a canceled call has freed what it holds in Triton."""
 
     def _as_one_row(self, outputs: dict[str, Array]) -> dict[str, Array]:
-        """Keeps the answer to a request of one row, whatever its shape."""
+        """Returns the answer to a request of one row in the form to store, whatever its shape.
+
+        If the row is all of its job, the answer stays as it is, and sets `whole` if axis 0 is not that row.
+        Otherwise each output whose axis 0 has another length gets a new axis 0 for the row.
+        """
         if self.chunk.job.record.rows == 1:
             self.whole = _misaligned(outputs, 1) is not None
             return outputs
@@ -100,7 +105,8 @@ class UnaryCall(Call):
         if self.whole:
             return [(chunk.segments[0], outputs)]
         if name := _misaligned(outputs, chunk.size):
-            sharing.note_misaligned()
+            if sharing:
+                sharing.note_misaligned()
             if chunk.size == 1:
                 return [(chunk.segments[0], self._as_one_row(outputs))]
             return Failure(
@@ -108,9 +114,10 @@ class UnaryCall(Call):
                 f"output {name!r} has shape {list(outputs[name].shape)} for a chunk of {chunk.size} rows, so "
                 "its rows cannot be matched to the input's: pass batch_size=1 to get each row's own answer",
             )
-        if not sharing.is_allowed(asked) and any(segment.job is not chunk.job for segment in chunk.segments):
-            return Failure(Cause.MALFORMED, "the model's answers can no longer be divided among jobs")
-        sharing.note_aligned(asked)
+        if sharing:
+            if not sharing.is_allowed(asked) and any(each.job is not chunk.job for each in chunk.segments):
+                return Failure(Cause.MALFORMED, "the model's answers can no longer be divided among jobs")
+            sharing.note_aligned(asked)
         return _divided(outputs, chunk)
 
 

@@ -75,7 +75,7 @@ class InFlightCalls:
     ) -> None:
         """Starts a call. `like` has the outputs and parameters, if they are not the task's own."""
         self._raise_if_stopped()
-        context = self._context if like is None else self._context._replace(request=like)
+        context = self._context if like is None else self._context._replace(request=like, sharing=None)
         self.calls[start_call(context, replica, chunk, timeout)] = store_answers
 
     def wait_next(self, until: float = math.inf, *, trust_errors: bool = False) -> CallResult | None:

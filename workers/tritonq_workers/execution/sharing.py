@@ -14,9 +14,10 @@ ALIGNED_ANSWERS_NEEDED = 20
 
 
 class Sharing:
-    """What this process knows of one model version. An answer is aligned if axis 0 matches its request's.
+    """Says whether this process may share one model version's requests, and collects the evidence for that.
 
-    `outputs` are those that a task asks for, or none for all.
+    An answer is aligned if each of its outputs has as many rows as the request had. Each output needs its own
+    aligned answers, because a job that asks only for a count shows nothing about the boxes.
     """
 
     def __init__(self, redis: Connection, spec: ModelSpec, share_requests: bool | None) -> None:
@@ -24,11 +25,14 @@ class Sharing:
         self._possible = spec.takes_batches and (
             spec.dynamic_batching if share_requests is None else share_requests
         )
-        self._answers_needed = {} if share_requests else dict.fromkeys(spec.outputs, ALIGNED_ANSWERS_NEEDED)
+        unproven = spec.outputs if self._possible and not share_requests else ()
+        self._answers_needed = dict.fromkeys(unproven, ALIGNED_ANSWERS_NEEDED)
         self._misaligned = False
 
     def is_allowed(self, outputs: Sequence[str] = ()) -> bool:
-        proven = self._answers_needed.keys().isdisjoint(outputs) if outputs else not self._answers_needed
+        """Returns whether jobs that ask for these outputs may share a request. No outputs means all."""
+        needed = self._answers_needed
+        proven = not needed or (bool(outputs) and not any(name in needed for name in outputs))
         return self._possible and proven and not self._misaligned
 
     def ask_other_workers(self) -> None:
@@ -36,6 +40,9 @@ class Sharing:
             self._misaligned = True
 
     def note_aligned(self, outputs: Sequence[str]) -> None:
+        """Counts an aligned answer to a request for these outputs, or for all if none is named."""
+        if not self._answers_needed:
+            return
         # Threads that race here can only lose a count, which errs on the safe side.
         self._answers_needed = {
             name: left
@@ -56,7 +63,7 @@ class SharingByModel:
         self._last_used: dict[str, tuple[Sharing, Sequence[str]]] = {}
 
     def of(self, spec: ModelSpec, share_requests: bool | None, outputs: Sequence[str]) -> Sharing:
-        """A model that is reloaded with another configuration has to prove itself again."""
+        """Returns a task's `Sharing`. A model that is reloaded with another configuration starts anew."""
         sharing = self._by_version.get((spec.name, spec.version))
         if sharing is None or sharing.spec != spec:
             sharing = self._by_version[spec.name, spec.version] = Sharing(self._redis, spec, share_requests)
