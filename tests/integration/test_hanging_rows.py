@@ -33,19 +33,22 @@ def test_a_hanging_row_is_skipped_beside_a_second_replica(site):
     assert model.journal.rows().count(HANGS) <= 3
 
 
-@pytest.mark.parametrize("was_quick", [False, True])
-def test_a_model_slower_than_the_timeout_fails_its_jobs_after_a_few_calls(site, was_quick):
+@pytest.mark.parametrize(("was_quick", "share_requests"), [(False, False), (True, False), (False, True)])
+def test_a_model_slower_than_the_timeout_fails_its_jobs_after_a_few_calls(site, was_quick, share_requests):
     model = Fragile(site)
-    site.worker(request_timeout=TIMEOUT, share_requests=True)
+    site.worker(request_timeout=TIMEOUT, share_requests=share_requests)
     client = site.client()
     if was_quick:
         client.infer("fragile", numbered(1), timeout=30)
     model.flag("slow").write_text("0.7")
-    jobs = client.submit_many("fragile", [numbered(1, n) for n in range(16)], on_row_error="fail")
+    jobs = client.submit_many("fragile", [numbered(1, n) for n in range(100)], on_row_error="fail")
     jobs.append(client.submit("fragile", numbered(2000), on_row_error="skip"))
     for job in jobs:
         assert "request_timeout" in job.wait(60).error.message
     assert len(model.journal.calls()) < 40
+    model.flag("slow").unlink()
+    jobs[0].retry()
+    assert_doubled(jobs[0].result(30), numbered(1, 0))
 
 
 def test_a_job_that_is_too_slow_for_a_quick_model_fails_as_a_whole(site):

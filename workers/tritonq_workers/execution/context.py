@@ -98,10 +98,25 @@ class TaskContext:
                     retry.exclusive, retry.search = decision.exclusive, decision.search
                     retry.may_crash = failure.cause.is_crash
                 self._add_retry(retry, merge=len(parts) == 1)
+        if failure.cause is Cause.TIMEOUT:
+            self.fail_if_model_is_slow()
         is_outage = failure.cause.is_transient or failure.cause.is_crash or action is Action.REQUEUE
         no_replica = is_outage and not self.in_flight.working_replicas
         if no_replica or (action is Action.WAIT and not self.in_flight.counts["chunks"]):
             self.outcome.pause = detail
+
+    def fail_if_model_is_slow(self) -> None:
+        """After a timeout, fails the task's jobs for which the model is already known to be too slow."""
+        slow_models, spec = self.in_flight.health.slow_models, self.planner.spec
+        if jobs := [job for job in self.jobs if slow_models.is_too_slow_for(spec, job)]:
+            self.buffer.fail(jobs, "model_error", self.explain_slow_model())
+
+    def explain_slow_model(self) -> str:
+        name, seconds = self.planner.spec.name, self.planner.settings.request_timeout
+        return (
+            f"model {name!r} gives no answer within {seconds:g} s, even for a single row: "
+            "raise request_timeout in the workers' settings"
+        )
 
     def explain(self, decision: Decision, failure: Failure) -> str:
         """Returns what `status().detail` says while the rows wait."""

@@ -18,6 +18,7 @@ from tritonq.store import catalog, health
 from tritonq.store.connection import Connection
 from tritonq.store.health import ModelVersion
 from tritonq_workers.execution.calls import Call, CallContext
+from tritonq_workers.execution.slow_models import SlowModels
 from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob, Clock, Segment
 from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.triton.transport import InferRequest
@@ -57,14 +58,15 @@ class _Remembered:
 
 
 class GoodRows:
-    def __init__(self, redis: Connection, clock: Clock) -> None:
-        self._redis, self._clock = redis, clock
+    def __init__(self, redis: Connection, clock: Clock, slow_models: SlowModels) -> None:
+        self._redis, self._clock, self._slow_models = redis, clock, slow_models
         self._rows: dict[tuple[str, str], _Remembered] = {}
         self._asked_at: dict[tuple[str, str], float] = {}
 
     def remember(self, call: Call) -> None:
         """Keeps the first row of a call that was answered. Recent and quick calls make the best probes."""
         spec, seconds = call.context.spec, call.heard_at - call.sent_at
+        self._slow_models.note_answer(spec)
         old = self._rows.get((spec.name, spec.version))
         if old and seconds > old.seconds / 2 and call.heard_at - old.at < _REPLACE_AFTER_SECONDS:
             return

@@ -29,6 +29,8 @@ class HarmfulRowSearch(RowSearch):
         """The job of each row that has timed out alone."""
 
     def _search(self) -> None:
+        if self._context.claim.search == Search.TIMEOUTS:
+            self._context.fail_if_model_is_slow()
         for chunk in self._context.chunks():
             rows = single_rows(chunk)
             for row in rows:
@@ -73,14 +75,17 @@ class HarmfulRowSearch(RowSearch):
             self._context.carry_out(decision, call, failure)
         if cause is not Cause.TIMEOUT or not answered:
             raise Deferred
+        self._count_timeout(job)
+
+    def _count_timeout(self, job: ClaimedJob) -> None:
+        """Notes a row that has timed out alone. If several do and none passes, the model is too slow."""
         self._timed_out.append(job)
+        if not (self._has_good_row(job) or self._health.good_rows.find(self._spec)):
+            self._health.slow_models.note_slow_row(self._spec, job, self._context.claim.now_ms)
+            self._context.fail_if_model_is_slow()
         if len(self._timed_out) == _MOST_TIMEOUTS:
-            if not (
-                self._health.good_rows.find(self._spec) or any(map(self._has_good_row, self._context.jobs))
-            ):
-                self._fail_as_slow(list(self._context.jobs))
-            elif set(self._timed_out) == {job} and not self._has_good_row(job):
-                self._fail_as_slow([job])
+            if set(self._timed_out) == {job} and not self._has_good_row(job):
+                self._context.buffer.fail([job], "model_error", self._context.explain_slow_model())
             raise Deferred
 
     def _wait_for_model(self, row: Chunk, other: Chunk) -> int:
@@ -119,7 +124,8 @@ class HarmfulRowSearch(RowSearch):
             result = self._probe()
         if _is_timeout(result):
             self._health.good_rows.forget(self._spec)
-            self._fail_as_slow(list(self._context.jobs))
+            self._health.slow_models.note_late_good_row(self._spec, self._context.claim.now_ms)
+            self._context.fail_if_model_is_slow()
             raise Deferred
         return result
 
@@ -132,20 +138,11 @@ class HarmfulRowSearch(RowSearch):
         if not row.still_wanted():
             raise Deferred
         if failure and failure.cause is Cause.TIMEOUT:
-            failure = replace(failure, message=self._too_slow())
+            failure = replace(failure, message=self._context.explain_slow_model())
         if failure and (failure.cause.is_crash or failure.cause.is_transient or _is_timeout(result)):
             self._judge(call, failure, self._context.claim.attempts)
         self._answers = True
         return int(call.heard_at - call.sent_at > self._settings.request_timeout)
-
-    def _fail_as_slow(self, jobs: list[ClaimedJob]) -> None:
-        self._context.buffer.fail(jobs, "model_error", self._too_slow())
-
-    def _too_slow(self) -> str:
-        return (
-            f"model {self._spec.name!r} gives no answer within {self._settings.request_timeout:g} s, even "
-            "for a single row: raise request_timeout in the workers' settings"
-        )
 
 
 def _is_timeout(result: CallResult | None) -> bool:

@@ -10,6 +10,7 @@ from tritonq.store.connection import Connection
 from tritonq.store.health import ModelReplica
 from tritonq_workers.execution.calls import Call
 from tritonq_workers.execution.good_rows import GoodRows
+from tritonq_workers.execution.slow_models import SlowModels
 from tritonq_workers.planning.chunks import Clock
 from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.triton.pool import ReplicaPool
@@ -20,7 +21,8 @@ class ReplicaHealth:
     """A broken replica gets work only if there is no other. Any answer from it clears the report."""
 
     def __init__(self, redis: Connection, clock: Clock) -> None:
-        self.good_rows = GoodRows(redis, clock)
+        self.slow_models = SlowModels()
+        self.good_rows = GoodRows(redis, clock, self.slow_models)
         self.broken: dict[ModelReplica, str] = {}
         self._redis = redis
         self._last_answered: dict[tuple[str, str, str], float] = {}

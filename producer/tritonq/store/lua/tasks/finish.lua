@@ -58,6 +58,10 @@ local function schedule(retry)
   local new = tasks.new(task, live, tasks.parent(task))
   new.attempts, new.exclusive, new.search = retry.attempts, retry.exclusive, retry.search ~= '' and retry.search or nil
   new.may_crash = retry.may_crash or task.exclusive and task.may_crash or nil
+  -- If the model answered nothing in time, the search goes first, or each waiting row would time out in turn.
+  if new.search == 'timeouts' and not (task.search or (outcome.counts or {}).chunks) then
+    new.created_at = task.created_at - 1
+  end
   if retry.waiting_for ~= '' then
     new.waiting_for = retry.waiting_for
     new.waiting_since = task.waiting_for == retry.waiting_for and task.waiting_since or now
