@@ -1,9 +1,13 @@
 """Redis comes back without its last writes, while workers and readers carry on."""
 
+from itertools import islice
+
+import httpx
 import numpy as np
 import pytest
 
 from tests.by_hand import answer, claim
+from tests.gateway.wire import events
 from tests.lost_writes import losing_writes
 from tests.rows import numbered
 from tests.waiting import eventually
@@ -88,3 +92,35 @@ def test_a_sequence_whose_lock_was_lost_is_not_committed(site, redis):
         assert lease.lock_sequence_id("5")
     with pytest.raises(LeaseLost):
         lease.commit([answer(job, np.ones((1, 1)))], 0)
+
+
+def test_a_stream_is_resumed_only_after_a_response_that_redis_still_has(site, redis):
+    client = site.client()
+    job = client.submit("counter", [6])
+    lease, stream = claim(site, client), job.stream(timeout=30)
+    events_url = f"{site.gateway().url}/v2/jobs/{job.id}/events"
+    respond(lease, job, 1, range(2))
+    with losing_writes(redis):
+        respond(lease, job, 1, range(2, 4))
+        _, kept, _, lost = [next(stream).cursor for _ in range(4)]
+        with httpx.stream("GET", events_url) as response:
+            *_, (_, last_response_id, _), (kind, progress_id, _) = islice(events(response), 5)
+        assert (last_response_id, kind, progress_id) == (lost, "progress", lost)
+
+    def assert_refused():
+        with pytest.raises(JobFailed, match="read it again from the start"):
+            next(job.stream(after=lost, timeout=30))
+        response = httpx.get(events_url, headers={"Last-Event-ID": lost})
+        assert (response.status_code, response.json()["code"]) == (409, "data_lost")
+
+    assert_refused()  # The cursor is past the end.
+    respond(lease, job, 2, range(3))
+    assert_refused()  # Another response has its number.
+    respond(lease, job, 3, range(2), last=1)
+    assert_refused()  # That one has been emptied.
+    for cursor in (kept, "2"):  # The second is an older client's.
+        assert [part.outputs["TOKEN"].tolist() for part in job.stream(after=cursor)] == [[3, 0], [3, 1]]
+        with httpx.stream("GET", events_url, headers={"Last-Event-ID": cursor}) as response:
+            kinds, ids, _ = zip(*events(response), strict=True)
+        assert kinds == ("response", "response", "end")
+        assert httpx.get(events_url, headers={"Last-Event-ID": ids[-1]}).status_code == 204

@@ -7,6 +7,7 @@ import numpy as np
 
 from tritonq.client.columns import MemoryColumn, SpilledColumn
 from tritonq.core.codec import OutputItem, ResponseInfo
+from tritonq.core.cursor import Cursor
 from tritonq.core.results import Part, Result
 from tritonq.core.tensors import Array, filled
 
@@ -160,6 +161,6 @@ class StreamAssembler:
 
 def _response_part(item: OutputItem, response: ResponseInfo) -> Part:
     outputs = {name: array.copy() for name, array in item.piece.tensors.items()}
-    errors = dict(item.piece.errors)
-    fields = {"errors": errors, "cursor": str(item.stop), "attempt": item.attempt, **response._asdict()}
+    errors, cursor = dict(item.piece.errors), str(Cursor(item.stop, item.stamp))
+    fields = {"errors": errors, "cursor": cursor, "attempt": item.attempt, **response._asdict()}
     return Part(outputs=outputs, **fields)

@@ -7,6 +7,7 @@ from typing import Self
 from msgspec import Struct
 
 from tritonq.client.steps import Pause, Waits
+from tritonq.core.cursor import Cursor
 from tritonq.core.errors import JobFailed, TritonqError
 from tritonq.core.record import Pin, Snapshot
 from tritonq.store.connection import Outage
@@ -26,14 +27,15 @@ class FollowedJob(Struct):
     lost_item: bool = False
     """The last read could not get the item at `cursor`, so the next one tries once more."""
     pin: Pin | None = None
-    checksum: bytes = b""
-    """The pin of the output read so far, and the checksum of its last response."""
+    stamp: str = ""
+    """The pin of the output read so far, and the stamp of its last response."""
 
     def is_contradicted_by(self, snapshot: Snapshot) -> bool:
         """Whether Redis has lost output that was read, so that what follows would not continue it."""
-        now = snapshot.checksums[0] if snapshot.checksums else b""
-        other_response = bool(self.checksum and now) and now != self.checksum
-        return other_response or (self.pin is not None and snapshot.record.pin not in (None, self.pin))
+        record = snapshot.record
+        if self.stamp and (record.responses or record.committed) and snapshot.stamp_before != self.stamp:
+            return True
+        return self.pin is not None and record.pin not in (None, self.pin)
 
     @property
     def is_behind(self) -> bool:
@@ -61,6 +63,12 @@ class Feed:
         self._jobs = self._to_read = [FollowedJob(job_id, cursor) for job_id, cursor in cursors.items()]
         self._reread_at = time.monotonic() + _REREAD_SECONDS
         self._watch = Watch(events, cursors)
+
+    def resume(self, cursor: Cursor) -> FollowedJob:
+        """For a feed of one job: moves it to a caller's cursor, before the first read. Returns the job."""
+        (job,) = self._jobs
+        job.cursor, job.stamp = cursor
+        return job
 
     def __enter__(self) -> Self:
         return self
@@ -137,8 +145,7 @@ class Feed:
             job.error = _rewritten(job)
             return job
         if snapshot.cursor > job.cursor:
-            job.pin = snapshot.record.pin
-            job.checksum = snapshot.checksums[1] if snapshot.checksums and not snapshot.loss else b""
+            job.pin, job.stamp = snapshot.record.pin, snapshot.stamp
         if job.lost_item:
             if snapshot.has_more and snapshot.cursor <= job.cursor:
                 job.error = _data_lost(job, snapshot.loss or MISSING)
@@ -162,8 +169,8 @@ def _until_reread(job: FollowedJob) -> float:
 
 def _rewritten(job: FollowedJob) -> JobFailed:
     return JobFailed(
-        f"Redis has lost output of job {job.id} that was already read (data_lost), and the job computes it "
-        "again: read it again from the start",
+        f"job {job.id} does not have the output that was read so far (data_lost). Redis has lost it, or the "
+        "cursor is another job's: read it again from the start",
         code="data_lost",
         job_id=job.id,
     )

@@ -8,6 +8,7 @@ from tritonq.client.assembler import ResultAssembler, RowAssembler, StreamAssemb
 from tritonq.client.feed import Feed, FollowedJob
 from tritonq.client.steps import Steps, Waits
 from tritonq.core.codec import SORTABLE_ROWS
+from tritonq.core.cursor import Cursor
 from tritonq.core.errors import InvalidInput, TritonqError, WaitTimeout
 from tritonq.core.options import timeout_seconds
 from tritonq.core.record import JobRecord, Snapshot
@@ -43,17 +44,25 @@ class ResultReader:
 
     def stream(self, job_id: str, after: str | None) -> Steps[Part]:
         resumed_at, assembler = _parse_cursor(after), StreamAssembler()
-        with self.follow({job_id: resumed_at}, _STREAM) as feed:
+        with self.follow({job_id: 0}, _STREAM) as feed:
+            feed.resume(resumed_at)
             while jobs := (yield from feed.read()):
                 (job,) = jobs
                 if job.error:
                     break
-                if job.latest().loss == MISSING and job.cursor == resumed_at > 0:
+                if job.latest().loss == MISSING and job.cursor == resumed_at.position > 0:
                     message = f"after={after} is no cursor of this job: pass a part's cursor"
                     raise InvalidInput(message, job_id=job_id)
                 for item in job.latest().items:
                     yield from assembler.add(item)
         self._snapshot_or_raise(job, feed)
+
+    def check_cursor(self, job_id: str, cursor: Cursor) -> Steps[Snapshot]:
+        """Yields the job, or raises if a stream cannot be resumed at this cursor."""
+        with self.follow({job_id: 0}, _STATUS) as feed:
+            feed.resume(cursor)
+            snapshot = (yield from feed.read())[0].latest()
+        yield snapshot
 
     def result(self, job_id: str, *, partial: bool = False) -> Steps[Result]:
         if partial:
@@ -147,9 +156,7 @@ class ResultReader:
         )
 
 
-def _parse_cursor(after: object) -> int:
-    if after is None:
-        return 0
-    if not (isinstance(after, str) and after.isascii() and after.isdecimal() and len(after) < 14):
+def _parse_cursor(after: object) -> Cursor:
+    if (cursor := Cursor() if after is None else Cursor.parse(after)) is None:
         raise InvalidInput(f"after must be the cursor of a part, not {after!r:.80}")
-    return int(after)
+    return cursor

@@ -101,6 +101,7 @@ class OutputItem(Struct, gc=False):
     stop: int
     piece: Piece
     attempt: int = 1
+    stamp: str = ""
 
     def from_position(self, start: int) -> OutputItem:
         """Returns the item without the rows before `start`."""

@@ -135,8 +135,9 @@ class Snapshot(Struct, gc=False):
     """More output is committed than fitted in this read."""
     loss: str | None = None
     """Why the item at `cursor` could not be read."""
-    checksums: Sequence[bytes] = ()
-    """Of the response before this read and of its last one. Each is empty if its row has started again."""
+    stamp_before: str = ""
+    stamp: str = ""
+    """The stamps of the responses before this read and before `cursor`. See `Cursor`."""
 
     def status(self) -> JobStatus:
         record = self.record

@@ -1,14 +1,14 @@
 """A job's progress and decoupled responses, as server-sent events.
 
-An event's id counts the responses sent so far. The last event's id also names the run that ended.
+An event's id is the cursor after the responses sent so far. The last one also names the run that ended.
 """
 
-import re
 import time
 
 from tritonq.client.reader import ResultReader
 from tritonq.client.steps import Steps
 from tritonq.core.codec import OutputItem
+from tritonq.core.cursor import Cursor
 from tritonq.core.errors import TritonqError
 from tritonq.core.record import JobRecord, Snapshot
 from tritonq.core.status import status_json
@@ -17,29 +17,31 @@ from tritonq.gateway.errors import HttpError, invalid
 from tritonq.gateway.result import response_json
 from tritonq.store.reads import ReadMode
 
-_EVENT_ID = re.compile(r"([0-9]{1,13})(?:-end-([0-9]{1,13}))?")
 _KEEP_ALIVE_SECONDS = 15
 
 
-def resume_at(last_event_id: str, job: JobRecord) -> int | None:
+def resume_at(last_event_id: str, job: JobRecord) -> Cursor | None:
     """Returns the cursor to continue from, or None if the caller has seen every event."""
-    match = _EVENT_ID.fullmatch(last_event_id or "0")
-    if not match or int(match[1]) > job.responses:
+    text, _, run = last_event_id.partition("-end-")
+    cursor = Cursor.parse(text) if last_event_id else Cursor()
+    # A cursor with a stamp that lies past the last response is no mistake: Redis has lost responses.
+    if cursor is None or (cursor.position > job.responses and not cursor.stamp):
         raise invalid(f"Last-Event-ID must be the id of an event of this job, not {last_event_id!r:.40}")
-    return None if job.ended and match[2] == str(job.run) else int(match[1])
+    return None if job.ended and run == str(job.run) else cursor
 
 
-def event_stream(reader: ResultReader, job_id: str, cursor: int, *, quote_int64: bool) -> Steps[bytes]:
+def event_stream(reader: ResultReader, job_id: str, cursor: Cursor, *, quote_int64: bool) -> Steps[bytes]:
     """Yields events until the job ends, and a comment whenever there has been none for a while."""
     last_progress, sent_at = None, time.monotonic()
     try:
-        with reader.follow({job_id: cursor}, ReadMode(responses="always")) as feed:
+        with reader.follow({job_id: 0}, ReadMode(responses="always")) as feed:
+            followed = feed.resume(cursor)
             while snapshot := (yield from feed.read_one()):
                 events = [_response_event(item, quote_int64) for item in snapshot.items]
                 job = snapshot.record
                 progress = (job.run, job.state, job.rows_done, snapshot.detail)
                 if progress != last_progress and not snapshot.has_more:
-                    events.append(_status_event(snapshot))
+                    events.append(_status_event(snapshot, Cursor(followed.cursor, followed.stamp)))
                     last_progress = progress
                 if events or time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
                     yield b"".join(events) or b": waiting\n\n"
@@ -54,14 +56,14 @@ def _response_event(item: OutputItem, quote_int64: bool) -> bytes:
     tensors = [values.tensor_json(*each, quote_int64=quote_int64) for each in piece.tensors.items()]
     failure = {"error": piece.errors[0][1]} if piece.errors else {}
     data = response_json(piece.response, item.attempt, tensors, final=piece.response.final, **failure)
-    return _event("response", str(item.stop), data)
+    return _event("response", str(Cursor(item.stop, item.stamp)), data)
 
 
-def _status_event(snapshot: Snapshot) -> bytes:
+def _status_event(snapshot: Snapshot, cursor: Cursor) -> bytes:
     data = values.dumps(status_json(snapshot.status()))
     if snapshot.record.ended:
-        return _event("end", f"{snapshot.cursor}-end-{snapshot.record.run}", data)
-    return _event("progress", str(snapshot.cursor), data)
+        return _event("end", f"{cursor}-end-{snapshot.record.run}", data)
+    return _event("progress", str(cursor), data)
 
 
 def _event(kind: str, event_id: str, data: bytes) -> bytes:

@@ -62,6 +62,8 @@ async def events(context: RequestContext, id: p.JobId, int64: p.Int64 = "number"
     cursor = sse.resume_at(context.headers.get("Last-Event-ID", ""), job.record)
     if cursor is None:
         return Response(status_code=204)  # This status tells an EventSource to stop reconnecting.
+    if cursor.stamp:  # After an error event, an EventSource would reconnect with the same id forever.
+        await context.run(context.service.reader(0).check_cursor(id, cursor))
     steps = sse.event_stream(context.service.reader(None), id, cursor, quote_int64=int64 == "string")
     headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     return StreamingResponse(context.threads.iterate(steps), headers=headers, media_type=_SSE)

@@ -13,7 +13,7 @@ from tritonq.store.scripts import Script
 
 _READ, _LIST = Script("jobs/read"), Script("jobs/list")
 MISSING = "it is missing"
-_StoredItem = tuple[int, int, bytes | None]
+_StoredItem = tuple[int, int, bytes | None] | tuple[int, int, bytes | None, bytes | None]
 _When = Literal["never", "at_end", "always"]
 
 
@@ -54,8 +54,8 @@ class JobReads:
         args = {"ids": [*cursors], "cursors": [*cursors.values()], **mode._asdict()}
         now, *replies = _READ(self.redis, (), patience, **args)
         return {
-            job_id: text and self._load(_snapshot(now, text, detail, sums), cursor, items)
-            for (job_id, cursor), (text, detail, items, sums) in zip(cursors.items(), replies, strict=False)
+            job_id: text and self._load(_snapshot(now, text, detail, stamp), cursor, items)
+            for (job_id, cursor), (text, detail, items, stamp) in zip(cursors.items(), replies, strict=False)
         }
 
     def read_small(
@@ -105,19 +105,22 @@ class JobReads:
     def _load(self, snapshot: Snapshot, cursor: int, stored: Sequence[_StoredItem]) -> Snapshot:
         """Adds the stored items to a snapshot, up to the first that cannot be read."""
         record, items = snapshot.record, []
-        for start, stop, data in stored:
+        for start, stop, data, *more in stored:
+            stamp = _text(more[0]) if more else ""
             try:
-                if item := self._item(record, start, stop, data):
+                if item := self._item(record, start, stop, data, stamp):
                     items.append(item)
             except Unreadable as why:
                 cursor, snapshot.loss = start, str(why)
                 break
-            cursor = stop
+            cursor, snapshot.stamp = stop, stamp
         snapshot.items, snapshot.cursor = items, cursor
         snapshot.has_more = bool(stored) and cursor < (record.responses or record.committed[-1][1])
         return snapshot
 
-    def _item(self, record: JobRecord, start: int, stop: int, data: bytes | None) -> OutputItem | None:
+    def _item(
+        self, record: JobRecord, start: int, stop: int, data: bytes | None, stamp: str
+    ) -> OutputItem | None:
         if data is None and record.responses:
             data = self._payloads.read_response(record.id, start)
         elif data is None:
@@ -129,7 +132,7 @@ class JobReads:
         if not data:
             return None  # The row was retried, so this response was blanked.
         attempt, _, piece = data.split(b",", 2)
-        return OutputItem(start, stop, Piece.decode(piece), int(attempt))
+        return OutputItem(start, stop, Piece.decode(piece), int(attempt), stamp)
 
 
 def not_found(job_id: str) -> JobNotFound:
@@ -137,5 +140,9 @@ def not_found(job_id: str) -> JobNotFound:
     return JobNotFound(f"no job {job_id[:80]!r}: {why}", job_id=job_id)
 
 
-def _snapshot(now: int, record: bytes, detail: bytes | None, checksums: Sequence[bytes] = ()) -> Snapshot:
-    return Snapshot(decode_record(record), now, detail.decode() if detail else None, checksums=checksums)
+def _snapshot(now: int, record: bytes, detail: bytes | None, stamp: bytes | None = None) -> Snapshot:
+    return Snapshot(decode_record(record), now, _text(detail) or None, stamp_before=_text(stamp))
+
+
+def _text(data: bytes | None) -> str:
+    return data.decode() if data else ""

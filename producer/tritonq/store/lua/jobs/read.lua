@@ -1,9 +1,9 @@
 -- Reads jobs and their output. Its only write is to end a job that is past its deadline.
 -- Arguments: ids, cursors (one for each job), and the fields of `ReadMode`: pieces, responses, skip_gaps.
--- Returns {now, then for each job {record or false, waiting reason or false, items, checksums}}, and leaves
---   out the jobs that do not fit in the reply. An item is {cursor before, cursor after, data}. Its data is
---   false if it is missing or too large to pass through Lua. If responses were read, the checksums are those
---   of the response before the cursor and of the last one read.
+-- Returns {now, then for each job {record or false, waiting reason or false, items, stamp}}, and leaves
+--   out the jobs that do not fit in the reply. An item is {cursor before, cursor after, data}, and for a
+--   response also its stamp. Its data is false if it is missing or too large to pass through Lua. The job's
+--   stamp is that of the response before the cursor, or false.
 local records = require 'records'
 local script = require 'script'
 local states = require 'states'
@@ -35,21 +35,17 @@ local function pieces(job, position)
   return items
 end
 
--- Returns '' for a response that has been emptied. Of a large one, only the size counts.
-local function checksum(job, number)
-  if number >= job.responses then return 'missing' end
-  local output, field = script.key('output', job.id), 'response:' .. number
-  local size = redis.call('HSTRLEN', output, field)
-  return size == 0 and '' or size > SMALL_BYTES and tostring(size) or redis.sha1hex(redis.call('HGET', output, field))
+local function stamp(job, number)
+  return job.responses and redis.call('HGET', script.key('output', job.id), 'stamp:' .. number) or false
 end
 
 local function responses(job, first)
   local output, items, number = script.key('output', job.id), {}, first
   while number < job.responses and #items < MOST_ITEMS and bytes_left > 0 do
-    items[#items + 1] = {number, number + 1, small_data(output, 'response:' .. number)}
+    items[#items + 1] = {number, number + 1, small_data(output, 'response:' .. number), stamp(job, number)}
     number = number + 1
   end
-  return items, {checksum(job, first - 1), checksum(job, number - 1)}
+  return items
 end
 
 local reply = {script.now}
@@ -58,13 +54,13 @@ for i, id in ipairs(args.ids) do
   local job, newer = states.current(id)
   if job then
     local live, when = states.is_live(job), job.responses and args.responses or args.pieces
-    local items, checksums = {}, nil
+    local items, cursor = {}, args.cursors[i]
     if when == 'always' or (when == 'at_end' and not live) then
-      items, checksums = (job.responses and responses or pieces)(job, args.cursors[i])
+      items = (job.responses and responses or pieces)(job, cursor)
     end
-    reply[i + 1] = {records.text(job), live and states.waiting_reason(job) or false, items, checksums or {}}
+    reply[i + 1] = {records.text(job), live and states.waiting_reason(job) or false, items, stamp(job, cursor - 1)}
   else
-    reply[i + 1] = {newer or false, false, {}, {}}
+    reply[i + 1] = {newer or false, false, {}, false}
   end
 end
 return reply

@@ -3,6 +3,7 @@
 -- Returns the ids of the jobs that want no more results, or false if the lease is lost.
 --
 -- A log entry is 'attempt,number of the row's previous entry,piece'. A new attempt empties the old one's entries.
+-- Each entry has a stamp. If Redis loses the entry and its number is used again, readers see another stamp.
 local progress = require 'progress'
 local records = require 'records'
 local script = require 'script'
@@ -35,7 +36,8 @@ local function append(job, piece)
   local entry = row.attempt .. ',' .. row.last .. ',' .. script.blob(piece.blob)
   row.count, row.last = response.number + 1, job.responses or 0
   job.responses = row.last + 1
-  redis.call('HSET', output, 'response:' .. row.last, entry, field, cjson.encode(row))
+  local stamp = script.time[2]
+  redis.call('HSET', output, 'response:' .. row.last, entry, 'stamp:' .. row.last, stamp, field, cjson.encode(row))
   progress.set_running(task, job)
   records.save(job)
   records.announce(job)
