@@ -102,6 +102,25 @@ def test_tasks_of_overdue_jobs_are_dropped_together_without_reading_them(site):
     assert len(client.jobs(state="timed_out", limit=3000)) == 512 * 4 + 101
 
 
+@pytest.mark.parametrize("older_client", [False, True])
+def test_a_full_task_is_dropped_by_its_own_deadline_only_if_that_covers_every_job(site, older_client):
+    site.own_redis()
+    client, raw = site.client(), site.raw()
+    client.submit_many("double", [numbered(1)] * 512 * 4, deadline=0.001)
+    live = client.submit("double", numbered(1))
+    if older_client:  # It counts its job in the open task, but not the job's deadline.
+        (key,) = raw.keys(site.key("open:*"))
+        raw.set(key, json.dumps({k: v for k, v in json.loads(raw.get(key)).items() if "deadline" not in k}))
+    client.submit_many("double", [numbered(1)] * 512, deadline=0.001)
+    client.submit("other", numbered(1), deadline=0.2).wait()
+    redis, (task, message) = client._service.redis, next_message(site)
+    raw.config_resetstat()
+    with pytest.raises(ClaimRefused, match="its jobs have ended"):
+        Lease(redis, RedisPayloads(redis), task, 60).claim(message)
+    assert commands(raw, "zmscore") <= 2
+    claim(site, client, of=live)
+
+
 def test_a_sweep_ends_overdue_jobs_in_groups_and_a_bounded_number_at_a_time(site):
     site.own_redis()
     client, raw = site.client(), site.raw()

@@ -4,7 +4,7 @@ local messages = require 'messages'
 local script = require 'script'
 local tasks = require 'tasks'
 
-local FRESH_FOR, MOST_IDS, MOST_DROPPED = 100, 4000, 24
+local FRESH_FOR, MOST_IDS, MOST_EFFORT = 100, 4000, 24
 local obsolete = {}
 
 -- A job is live while it has a deadline ahead, so this reads no record.
@@ -17,8 +17,11 @@ local function any_is_live(job_spans)
   return false
 end
 
+local function is_overdue(task) return task.deadline_at and task.deadline_at <= script.now end
+
 -- A fresh task is not checked, and its newest job usually settles it for the others.
 local function is_obsolete(task)
+  if is_overdue(task) then return true end
   if script.now - task.created_at <= FRESH_FOR then return false end
   local spans_key = tasks.spans_key(task.id)
   if any_is_live(redis.call('LRANGE', spans_key, -1, -1)) then return false end
@@ -40,13 +43,15 @@ function obsolete.drop(task)
   if not is_obsolete(task) then return false end
   local list = task.list
   discard(task)
-  for _ = 1, MOST_DROPPED do
+  local effort = 0
+  while effort < MOST_EFFORT do
     local message = redis.call('LINDEX', script.key('celery', list), -1)
     local id = message and message:match('%[%[\\"([%x-]+)\\"%]')
     local following = id and tasks.find(id)
     if not (following and following.list == list and is_obsolete(following)) then break end
     redis.call('RPOP', script.key('celery', list))
     discard(following)
+    effort = effort + (is_overdue(following) and 0.125 or 1) -- No job of an overdue task was looked up.
   end
   return true
 end

@@ -55,6 +55,19 @@ function tasks.add_spans(id, job_spans)
   end
 end
 
+-- Keeps the latest deadline of the jobs that join an open task. `open` is its record.
+function tasks.count_deadline(open, deadline_at)
+  open.deadlines, open.deadline_at = (open.deadlines or 0) + 1, math.max(open.deadline_at or 0, deadline_at)
+end
+
+-- Gives that deadline to the task once it is full, unless an older client has added jobs without theirs.
+function tasks.note_deadline(open)
+  local task = open.task and open.deadlines == open.jobs and tasks.find(open.task)
+  if not task then return end
+  task.deadline_at = open.deadline_at
+  tasks.save(task)
+end
+
 -- Returns the task's spans of live jobs, without the committed rows and without the spans in `except`.
 function tasks.pending(task, except)
   local excluded, pending = {}, {}

@@ -64,6 +64,7 @@ local function join_shared_tasks(jobs)
     if not (open.task and open.jobs < SHARED_TASK.jobs and open.rows + new.rows <= SHARED_TASK.rows
         and open.bytes + new.bytes <= SHARED_TASK.bytes) then
       tasks.add_spans(open.task, joined)
+      tasks.note_deadline(open)
       local task = tasks.new(common, {})
       task.open = open_key
       permits.send_or_park(task)
@@ -71,6 +72,7 @@ local function join_shared_tasks(jobs)
     end
     joined[#joined + 1] = {new.id, 1, 0, new.rows}
     open.jobs, open.rows, open.bytes = open.jobs + 1, open.rows + new.rows, open.bytes + new.bytes
+    tasks.count_deadline(open, script.now + common.deadline_ms)
   end
   tasks.add_spans(open.task, joined)
   open.gap, open.joined_at = gap, script.now
