@@ -1,4 +1,5 @@
-"""A Triton model that sleeps as a GPU would work. It doubles its input, in the way that its config names.
+"""A Triton model that sleeps as a GPU would work. It doubles its input and adds any `seed` parameter,
+in the way that its config names.
 
 - `batch` sleeps once for each dynamic batch.
 - `parallel` answers each request after the sleep, however many there are.
@@ -69,4 +70,8 @@ class TritonPythonModel:
 
 
 def doubled(request):
-    return pb.InferenceResponse([pb.Tensor("Y", 2 * pb.get_input_tensor_by_name(request, "X").as_numpy())])
+    x, seed = (
+        pb.get_input_tensor_by_name(request, "X").as_numpy(),
+        json.loads(request.parameters()).get("seed", 0),
+    )
+    return pb.InferenceResponse([pb.Tensor("Y", 2 * x + np.float32(seed))])

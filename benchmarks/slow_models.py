@@ -15,17 +15,14 @@ from benchmarks.throughput import LARGE_ROWS
 def self_batching(rig):
     work, x = "A model that takes one row a request, 0.5 s each, any number at once", rows(640, 4)
     url = rig.serve(engine=stand_in("parallel", 0.5, 1))
-    client = rig.queue(url).client
-    contenders = {
-        "tritonq": lambda: client.submit("engine", x).result()["Y"],
-        "direct": partial(Direct(url, "engine").run, x, 64, 1),
-    }
+    client, direct = rig.queue(url).client, partial(Direct(url, "engine").run, x, 64, 1)
+    contenders = {"tritonq": lambda: client.submit("engine", x).result()["Y"], "direct": direct}
     times = race(contenders, 2 * x, min(3, rig.rounds))
     speedups = ratios(times["direct"], times["tritonq"])
     return [
         Figure(work, "tritonq", [len(x) / each for each in times["tritonq"]], "rows/s"),
         Figure(work, "direct", [len(x) / each for each in times["direct"]], "rows/s", note="window 64"),
-        Figure(work, "tritonq / direct", speedups, "x", at_least=0.8, aim=0.95),
+        Figure(work, "tritonq / direct at 64 in flight", speedups, "x", at_least=0.8, aim=0.95),
         Figure(work, "the same, first round on a new worker", speedups[:1], "x"),
     ]
 
@@ -36,9 +33,10 @@ def idle_model(rig):
     url = rig.serve(idle=stand_in("batch", 0, 1), **slow)
     client, direct = rig.queue(url).client, Direct(url, "idle")
     for seed in range(14):
-        job = client.submit(f"slow{seed % 2}", x, parameters={"seed": seed})
-        while job.status().state != "running":
+        job = client.submit(f"slow{seed % 2}", x, parameters={"seed": seed}, deadline=40)
+        while job.status().state == "queued":
             time.sleep(0.02)
+    assert len(client.jobs(state="running")) == 14, "the slow models' requests have not all been sent"
     contenders = {
         "tritonq": lambda: client.infer("idle", x, timeout=30)["Y"],
         "direct": lambda: direct.run(x, 1),

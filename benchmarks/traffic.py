@@ -69,7 +69,7 @@ def one_row_jobs(rig, instances, own_parameters):
 
     def settle(answered, number, output):
         try:
-            assert np.array_equal(output(), 2 * xs[number])
+            assert np.array_equal(output(), 2 * xs[number] + parameters[number].get("seed", 0))
             answered.set_result(time.perf_counter())
         except Exception as error:
             answered.set_exception(error)

@@ -18,10 +18,8 @@ def stored_tasks(site):
 
 @pytest.fixture
 def known(site):
-    """A site whose models are in the catalog, with no worker up."""
-    worker = site.worker()
-    eventually(site.client().models)
-    worker.stop()
+    """A site whose worker has just stopped, so that clients still go by what it could run."""
+    site.worker().stop()
     return site
 
 

@@ -39,7 +39,7 @@ def test_no_cycle_keeps_a_tasks_jobs(site, model, inputs):
     gc.disable()
     site.callback(gc.enable)
     with contextlib.suppress(JobsFailed):
-        assert "skipped" not in run_task(runtime, *next_message(site))
+        assert "skipped" not in run_task(runtime, *next_message(site), model)
     eventually(
         lambda: (
             not [each for each in gc.get_objects() if type(each) is ClaimedJob and each.record.id == job.id]

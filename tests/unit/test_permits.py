@@ -62,5 +62,5 @@ def test_small_requests_fill_a_batch_only_if_the_model_answers_them_together(sec
     cost = 1.0
     for _ in range(10):
         latency, lowest = (seconds * (1 + (n - 1) / at_once) for n in (3 / cost, 3))
-        cost = limits.next_smallest_cost(cost, Measurement(3, True, 3 / cost, latency, lowest), 48, 60)
+        cost = limits.next_smallest_cost(cost, Measurement(3, True, 3 / cost, latency, lowest), 3, 48, 60)
     assert 3 / cost == pytest.approx(calls)

@@ -47,7 +47,7 @@ class JobOptions(TypedDict, total=False):
 
 
 class InferenceOptions(Struct, frozen=True):
-    """The options that decide the result, stored as a job's `request`. Jobs in one task have the same."""
+    """The options that decide the result: a job's `request`. A task's jobs differ only in `parameters`."""
 
     version: str | None = None
     outputs: Sequence[str] = ()

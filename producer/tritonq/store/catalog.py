@@ -14,6 +14,7 @@ from tritonq.core.status import ModelInfo
 from tritonq.store.connection import Connection
 from tritonq.store.scripts import Script
 
+TASK_FORMAT = 2
 _PUBLISH, _CHECK_IN = Script("system/publish"), Script("system/check_in")
 _ELECT = Script("system/elect")
 _CATALOG, _MODEL_INFO = "catalogue", "about"
@@ -30,8 +31,6 @@ class CatalogEntry(Struct, omit_defaults=True):
     max_batch_size: int | None = None
     chunk_rows: int | bool | None = None
     """The most rows in one chunk, or False if a chunk is a whole job or sequence."""
-    mixes_parameters: bool | None = None
-    """The workers can run a task whose jobs have different parameters."""
 
 
 class WorkerInfo(Struct):
@@ -41,8 +40,8 @@ class WorkerInfo(Struct):
     processes: int
     queues: dict[str, bool]
     seen_at: int = 0
-    runs_drafts: bool = False
-    """It can run the rows of an input that is still being uploaded."""
+    task_format: int = 1
+    """The newest that it can run. From 2 on, it also runs inputs that are still being uploaded."""
 
 
 class ReplicaInfo(Struct):

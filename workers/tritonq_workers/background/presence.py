@@ -18,7 +18,7 @@ class Presence:
     def __init__(self, redis: Connection, name: str, *, slots: int, processes: int) -> None:
         self._redis, self._name = redis, f"{name}/{os.getpid()}"  # Celery's default name is not unique.
         self._worker = catalog.WorkerInfo(
-            socket.gethostname(), os.getpid(), slots, processes, queues={}, runs_drafts=True
+            socket.gethostname(), os.getpid(), slots, processes, queues={}, task_format=catalog.TASK_FORMAT
         )
         self._updated_at = 0.0
 

@@ -20,7 +20,7 @@ class Tuner:
         self._refused_at: dict[str, float] = {}
 
     def step(self) -> None:
-        for model, load in list(self._runtime.loads.items()):
+        for (model, _), load in list(self._runtime.loads.items()):
             if claim := load.refused:
                 load.refused, load.smallest_cost = None, min(1, 2 * claim.cost)
                 self._refused_at[model] = self._runtime.clock()
@@ -34,13 +34,13 @@ class Tuner:
         fewest, most = limits.permit_range(spec, replicas, settings)
         if not (seen := load.measure(light_load=fewest)) or fewest == most:
             return
-        was_refused = self._runtime.clock() - self._refused_at.get(model, -math.inf) < _CAUTION_SECONDS
-        if spec.takes_batches and spec.merges_requests:
-            cost = limits.next_smallest_cost(
-                load.smallest_cost, seen, spec.max_batch_size, settings.request_timeout
-            )
-            load.smallest_cost = max(cost, load.smallest_cost) if was_refused else cost
         wanted = min(most, max(fewest, limits.next_limit(seen, self._headroom(model, load, seen, replicas))))
+        if self._runtime.clock() - self._refused_at.get(model, -math.inf) < _CAUTION_SECONDS:
+            wanted = min(wanted, seen.limit + 1)  # Triton's queue has a bound, which latency does not show.
+        elif spec.takes_batches and spec.merges_requests:
+            load.smallest_cost = limits.next_smallest_cost(
+                load.smallest_cost, seen, wanted, spec.max_batch_size, settings.request_timeout
+            )
         if max(wanted, seen.limit) > fewest:
             set_limit(self._runtime.redis, model, wanted, measured_at=seen.limit)
 

@@ -54,11 +54,19 @@ class InFlightCalls:
         self.health = runtime.health
         self._runtime, self._context, self._state, self._buffer = runtime, context, state, buffer
         self._spec, self._clock, self._pool = context.spec, context.clock, context.pool
-        self._claim, self._has_slot = claim, True
+        self._claim, self._has_slot, self._rows = claim, True, 0
         self._refreshed_at, self._checked_at = 0.0, context.clock()
 
     def __len__(self) -> int:
         return len(self.calls)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether the permits are used up. A claim that expected small calls may meet full batches."""
+        claim = self._claim
+        if claim.cost < 1 and self._rows >= claim.calls * claim.cost * self._spec.max_batch_size:
+            return True
+        return len(self.calls) >= claim.calls
 
     @property
     def replicas(self) -> list[Replica]:
@@ -83,8 +91,9 @@ class InFlightCalls:
     ) -> None:
         """Starts a call. `like` has the outputs and parameters, if they are not the task's own."""
         self._raise_if_stopped()
-        context = self._context if like is None else self._context._replace(request=like)
+        context = self._context if like is None else self._context._replace(request=like, sharing=None)
         self.calls[start_call(context, replica, chunk, timeout)] = store_answers
+        self._rows += chunk.size
         for segment in chunk.segments:
             segment.job.sent = True
 
@@ -163,6 +172,7 @@ class InFlightCalls:
             self._buffer.add_response(event)
         elif isinstance(event, Call):
             store_answers, outcome = self.calls.pop(event), event.outcome()
+            self._rows -= event.chunk.size
             if isinstance(outcome, Failure):
                 return outcome
             self.health.note_answer(event)

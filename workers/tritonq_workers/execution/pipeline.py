@@ -51,10 +51,12 @@ class Pipeline:
         # So does a shared task on a slow model, where the rest may get more permits than this task has.
         is_one_round = is_first_slice or (in_flight.load.is_slow and not claim.is_slice)
         until = self._started_at + (0 if is_one_round else _SEND_FOR_SECONDS)
-        for sent, planned in enumerate(self._context.chunks()):
-            while len(in_flight) >= claim.calls and self._clock() < until:
+        has_sent_a_round = False
+        for planned in self._context.chunks():
+            has_sent_a_round |= in_flight.is_full
+            while in_flight.is_full and self._clock() < until:
                 self._handle(in_flight.wait_next(until))
-            if self._stopped or (sent >= claim.calls and self._clock() >= until):
+            if self._stopped or (has_sent_a_round and self._clock() >= until):
                 return False
             if chunk := planned.still_wanted():
                 if not (replica := in_flight.pick_replica()):

@@ -50,18 +50,21 @@ class Runtime:
         self.health = ReplicaHealth(self.redis, clock)
         self.leases: set[LeaseState] = set()
         self.lifeline = Lifeline(self.redis)
-        self.loads: dict[str, ModelLoad] = {}
+        self.loads: dict[tuple[str, str], ModelLoad] = {}
+        """By model and version."""
+        self._last_loads: dict[str, ModelLoad] = {}
         self.free_slot: Callable[[], None] = lambda: None
         """Lets the worker start another task beside the calling one, if its pool can."""
 
     def load_of(self, model: str, spec: ModelSpec) -> ModelLoad:
-        """A new version or configuration is measured afresh."""
-        if (load := self.loads.get(model)) is None or load.spec != spec:
-            load = self.loads[model] = ModelLoad(spec)
+        """A new configuration is measured afresh."""
+        if (load := self.loads.get((model, spec.version))) is None or load.spec != spec:
+            load = self.loads[model, spec.version] = ModelLoad(spec)
+        self._last_loads[model] = load
         return load
 
     def hints(self, model: str) -> ClaimHints | None:
-        load = self.loads.get(model)
+        load = self._last_loads.get(model)
         return load.hints(shares_requests=model in self.sharing.allowed_models()) if load else None
 
     def new_lease(self, task_id: str) -> Lease:

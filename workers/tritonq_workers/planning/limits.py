@@ -78,14 +78,17 @@ def next_limit(seen: Measurement, headroom: float) -> int:
     return seen.limit
 
 
-def next_smallest_cost(cost: float, seen: Measurement, max_batch_size: int, request_timeout: float) -> float:
+def next_smallest_cost(
+    cost: float, seen: Measurement, limit: int, max_batch_size: int, request_timeout: float
+) -> float:
     """Returns the least part of a permit that a request takes, on a model with dynamic batching.
 
     A small request should take only its share of a batch. But Triton may be unable to join such requests,
     or the model may run them one by one. So no more are let in than the model is seen to answer in time.
     """
     in_time = min(max(_QUICK_SMALL_REQUEST, 4 * seen.lowest_latency), request_timeout / 4)
-    safe = seen.limit / (seen.calls_in_flight * in_time / seen.latency)
+    safe = limit / (seen.calls_in_flight * in_time / seen.latency)
+    cost *= limit / seen.limit  # As many requests as before would fit into the new `limit`.
     wanted = max(cost, safe) if seen.latency > in_time else min(cost, safe)
     return min(1, max(1 / max_batch_size, wanted))
 

@@ -42,7 +42,7 @@ class _TritonsError(msgspec.Struct, forbid_unknown_fields=True):
 
 
 def failure_of(response: Response) -> Failure:
-    text = response.body.decode(errors="replace")
+    text = _masked(response.body.decode(errors="replace"), response)
     if response.status in _TRITONS_STATUSES and (message := _tritons_message(text)):
         return classify(_TRITONS_STATUSES[response.status], message)
     message = _describe(response, text)
@@ -50,7 +50,7 @@ def failure_of(response: Response) -> Failure:
         failure = classify("UNAVAILABLE", text)
         return replace(failure, message=message, from_proxy=not failure.cause.is_crash)
     if 300 <= response.status < 400:
-        target = one_line(response.headers.get("location", "")).partition("?")[0]
+        target = one_line(_masked(response.headers.get("location", ""), response)).partition("?")[0]
         message += f": it redirects to {target}, and no redirect is followed: correct triton_url or the token"
     cause, status, remedy = _PAGES.get(response.status, (Cause.DECLINED, "UNAVAILABLE", ""))
     return Failure(cause, f"{message}: {remedy}" if remedy else message, status=status, from_proxy=True)
@@ -71,6 +71,14 @@ def not_tritons(response: Response) -> Failure:
     return Failure(Cause.DECLINED, message, status="UNAVAILABLE", from_proxy=True)
 
 
+def _masked(text: str, response: Response) -> str:
+    """A proxy may quote the request's credentials."""
+    for secret in response.secrets:
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "***")
+    return text
+
+
 def _tritons_message(text: str) -> str | None:
     try:
         message = msgspec.json.decode(text, type=_TritonsError).error
@@ -83,9 +91,6 @@ def _tritons_message(text: str) -> str | None:
 def _describe(response: Response, text: str) -> str:
     """Quotes a plain or JSON page, which often names the cause. An HTML page only repeats the status."""
     status = f"HTTP {response.status} {responses.get(response.status, '')}".rstrip()
-    for secret in response.secrets:
-        if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "***")
     text = " ".join(text.split())[:_LONGEST_QUOTE]
     quote = f" ({one_line(text)})" if text and not text.startswith("<") else ""
     return f"{status} for {response.request_line}{quote}"

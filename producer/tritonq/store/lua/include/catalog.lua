@@ -26,6 +26,9 @@ end
 -- Holds the digest of the model settings that are in force, and when a worker last started with them.
 function catalog.settings_key() return script.key('discovery', 'settings') end
 
+-- Returns the newest format of task that all the live workers can run.
+function catalog.task_format() return tonumber(redis.call('GET', script.key('task_format'))) or 1 end
+
 function catalog.live_workers()
   local workers = {}
   for _, text in ipairs(redis.call('HVALS', script.key('workers'))) do

@@ -16,7 +16,9 @@ local leases, key, QUARANTINE_QUEUE = {}, script.key, script.key('suspects')
 function leases.hold_permits(task, calls)
   local class, count = permits.class(task), calls * task.cost
   task.calls = calls
-  redis.call('HSET', key('permits', task.model), task.id, class .. ' ' .. count .. ' ' .. (task.parent or ''))
+  -- The first number is for earlier releases, which know only whole permits.
+  local holder = table.concat({class, math.ceil(count), count, task.parent}, ' ')
+  redis.call('HSET', key('permits', task.model), task.id, holder)
   -- If a slice is short of permits, its job queues another, which waits ahead of jobs of lower priority.
   local is_short = class == permits.SLICE and math.ceil(count) < math.floor(permits.per_slice(task.model))
   if is_short then slices.release_slot(task) end

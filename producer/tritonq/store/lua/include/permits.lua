@@ -50,8 +50,8 @@ end
 function permits.free(model)
   local held = {[EXCLUSIVE] = 0, [SHARED] = 0, [SLICE] = 0}
   for _, holder in ipairs(redis.call('HVALS', key('permits', model))) do
-    local class, count = holder:match('(%a+) (%S+)')
-    held[class] = held[class] + count
+    local class, rounded, exact = holder:match('(%a+) (%d+) ?(%S*)')
+    held[class] = held[class] + (tonumber(exact) or rounded)
   end
   local all_held = held[EXCLUSIVE] + held[SHARED] + held[SLICE]
   local idle = all_held == 0

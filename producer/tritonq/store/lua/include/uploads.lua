@@ -23,7 +23,7 @@ local uploads, key = {}, script.key
 function uploads.workers_run_drafts(model)
   local queue, is_consumed = catalog.queue(model), false
   for _, worker in ipairs(catalog.live_workers()) do
-    if not worker.runs_drafts then return false end
+    if (worker.task_format or 1) < tasks.FORMAT then return false end
     is_consumed = is_consumed or worker.queues[queue]
   end
   return is_consumed

@@ -16,14 +16,16 @@ local function groups_of(runs)
   return records.find_groups(ids)
 end
 
-local function renew(lease)
-  local task, ended = tasks.leased(lease), {}
-  if not task then return false end
-  redis.call('ZADD', script.key('leases'), script.now + lease.lease_ms, task.id)
-  for _, job in ipairs(groups_of(lease.sent)) do
-    if states.live_run(job.id, lease.sent[job.id]) then progress.set_running(task, job) end
+local function mark_running(task, runs)
+  for _, job in ipairs(groups_of(runs)) do
+    if states.live_run(job.id, runs[job.id]) then progress.set_running(task, job) end
   end
-  groups_of(lease.unsent)
+end
+
+local function renew(task, lease)
+  local ended = {}
+  redis.call('ZADD', script.key('leases'), script.now + lease.lease_ms, task.id)
+  groups_of(lease.unsent) -- One command loads them all.
   for _, runs in ipairs({lease.sent, lease.unsent}) do
     for id, run in pairs(runs) do
       if not states.live_run(id, run) then ended[#ended + 1] = id end
@@ -36,6 +38,11 @@ local function renew(lease)
   return ended
 end
 
-local reply = {}
-for i, lease in ipairs(script.args.leases) do reply[i] = renew(lease) end
+-- A record is loaded only once, and a job that one task has sent may be unsent in another. So these go first.
+local leased, reply = {}, {}
+for i, lease in ipairs(script.args.leases) do
+  leased[i] = tasks.leased(lease)
+  if leased[i] then mark_running(leased[i], lease.sent) end
+end
+for i, lease in ipairs(script.args.leases) do reply[i] = leased[i] and renew(leased[i], lease) or false end
 return reply
