@@ -1,6 +1,6 @@
 """What an operator runs: `tritonq worker`, or `celery -A tritonq_workers worker`.
 
-The only public module is `tritonq_workers.testing`. Everything else is internal.
+The public modules are `tritonq_workers.processing` and `tritonq_workers.testing`. All else is internal.
 """
 
 from typing import Any

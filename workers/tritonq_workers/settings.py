@@ -1,6 +1,7 @@
 """The workers' settings: how to reach Triton, how to call each model, and how many tasks to run at once."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -15,6 +16,9 @@ from pydantic import (
 )
 
 from tritonq.core.settings import MIB, ClientSettings, CommaList, Name, Seconds
+
+_ONE_NAME_ONLY = {"triton_model", "processor", "processor_args", "pad", "trim"}
+"""The settings that say what a name means, which it takes from no other table."""
 
 
 class ModelSettings(BaseModel):
@@ -48,6 +52,20 @@ class ModelSettings(BaseModel):
     backoff_cap: Seconds = 10
     version_grace: Seconds = 60
 
+    triton_model: str | None = Field(default=None, min_length=1)
+    processor: str | None = None
+    processor_args: dict[str, Any] = {}
+    processor_processes: PositiveInt = 4
+    pad: dict[str, bool | int | float | str] = {}
+    trim: tuple[str, ...] = ()
+
+    @field_validator("processor")
+    @classmethod
+    def _module_and_class(cls, target: str | None) -> str | None:
+        if target is not None and not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", target):
+            raise ValueError("write it as 'package.module:Class'")
+        return target
+
     @field_validator("triton_url")
     @classmethod
     def _hosts_and_ports(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
@@ -71,6 +89,10 @@ class ModelSettings(BaseModel):
     def _whole_identity(self) -> Self:
         if (self.triton_cert_file is None) != (self.triton_key_file is None):
             raise ValueError("mutual TLS needs both triton_cert_file and triton_key_file")
+        if self.trim and not self.pad:
+            raise ValueError("trim cuts off what pad has added, so set pad too")
+        if self.processor_args and not self.processor:
+            raise ValueError("processor_args needs a processor")
         return self
 
 
@@ -85,13 +107,33 @@ class WorkerSettings(ClientSettings, ModelSettings):
     log_format: Literal["text", "json"] = "text"
     models: dict[str, ModelSettings] = {}
 
+    @model_validator(mode="after")
+    def _names_are_clear(self) -> Self:
+        if misplaced := sorted(name for name in _ONE_NAME_ONLY if getattr(self, name)):
+            raise ValueError(f"{misplaced[0]} concerns one model: put it under [models.NAME]")
+        for name in self.models:
+            if (target := self.triton_name(name)) != (further := self.triton_name(target)):
+                raise ValueError(
+                    f"[models.{name}] has triton_model {target!r}, which is itself a name for {further!r}: "
+                    "give Triton's own name"
+                )
+        return self
+
+    def triton_name(self, model: str) -> str:
+        """Returns Triton's name for the model that jobs call `model`."""
+        return (self.models[model].triton_model or model) if model in self.models else model
+
     def of_model(self, model: str) -> ModelSettings:
-        """Returns the top-level values, overridden by those of `[models.NAME]`."""
-        own = self.models.get(model)
-        if own is None:
-            return self
-        return self.model_copy(update={name: getattr(own, name) for name in own.model_fields_set})
+        """Returns the top-level values, overridden by its `triton_model`'s table and then by its own."""
+        return self.model_copy(update=self._table(model)) if model in self.models else self
+
+    def _table(self, model: str) -> dict[str, Any]:
+        own = self.models[model]
+        values = {name: getattr(own, name) for name in own.model_fields_set}
+        if base := self.models.get(own.triton_model or ""):
+            return {name: getattr(base, name) for name in base.model_fields_set - _ONE_NAME_ONLY} | values
+        return values
 
     def declared_batch_size(self, model: str) -> int | None:
         """Only a model's own table can declare that its axis 0 is rows. The top-level value is just a cap."""
-        return self.models[model].batch_size if model in self.models else None
+        return self._table(model).get("batch_size") if model in self.models else None

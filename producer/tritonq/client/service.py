@@ -134,7 +134,11 @@ class JobService:
 
     def broken_models(self) -> set[health.ModelVersion]:
         """Returns the model versions that Triton calls ready, and that no replica answers."""
-        return health.broken_everywhere(self.redis, health.read(self.redis).broken)
+        broken = health.broken_everywhere(self.redis, health.read(self.redis).broken)
+        names = catalog.triton_names(self.redis).items() if broken else ()
+        return broken | {
+            each._replace(model=name) for each in broken for name, of in names if of == each.model
+        }
 
     def why_not_ready(self) -> str | None:
         """Returns why no job could run now, or None. Raises at once if Redis is down."""

@@ -32,6 +32,7 @@ WORKER_KEYS = {
     *("triton_priority", "triton_queue_timeout", "queue", "batch_size", "max_chunk_bytes", "max_in_flight"),
     *("group_by_length", "load_on_demand", "request_timeout", "retries", "backoff_base", "backoff_cap"),
     *("share_requests", "version_grace", "pool", "concurrency", "lease_seconds", "log_format", "models"),
+    *("triton_model", "processor", "processor_args", "processor_processes", "pad", "trim"),
 }
 """The other top-level settings. Clients accept them, so that they can share a file with the workers."""
 

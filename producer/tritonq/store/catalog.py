@@ -19,6 +19,8 @@ _ELECT = Script("system/elect")
 _CATALOG, _MODEL_INFO = "catalogue", "about"
 _MISALIGNED_SECONDS = 30 * 24 * 3600
 _INFO_FIELDS = ("ready", "versions", "config", "metadata")
+TRITON_MODEL = "triton_model"
+"""The parameter in a model's configuration that has Triton's name for it, if jobs may use another."""
 
 
 class CatalogEntry(Struct, omit_defaults=True):
@@ -120,6 +122,12 @@ def is_misaligned(redis: Connection, model: str, version: str) -> bool:
 def models(redis: Connection) -> list[ModelInfo]:
     stored = [(name, json.loads(text)) for name, text in _read(redis, _MODEL_INFO)]
     return [ModelInfo(name=name, **{each: info[each] for each in _INFO_FIELDS}) for name, info in stored]
+
+
+def triton_names(redis: Connection) -> dict[str, str]:
+    """Returns Triton's name for each model that jobs can use."""
+    named = {info.name: info.config.get("parameters", {}).get(TRITON_MODEL, {}) for info in models(redis)}
+    return {name: parameter.get("string_value", name) for name, parameter in named.items()}
 
 
 def workers(redis: Connection) -> dict[str, WorkerInfo]:

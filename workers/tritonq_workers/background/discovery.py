@@ -20,8 +20,10 @@ from tritonq.store import catalog
 from tritonq.store.catalog import Candidate, CatalogEntry, Leadership, ReplicaInfo
 from tritonq_workers.background.loop import Loop
 from tritonq_workers.execution.runtime import Runtime
+from tritonq_workers.execution.wrapped_calls import wrapping_of
 from tritonq_workers.planning.limits import permit_range
 from tritonq_workers.planning.spec import ModelSpec, TensorSpec
+from tritonq_workers.planning.validation import JobRejected
 from tritonq_workers.settings import ModelSettings, WorkerSettings
 from tritonq_workers.triton.pool import SPEC_SECONDS, ReplicaPool, Unavailable
 from tritonq_workers.triton.question import PROMPT_SECONDS
@@ -43,6 +45,7 @@ class Discovery:
     def __init__(self, runtime: Runtime, pool: ReplicaPool, started_at: float) -> None:
         """`started_at` is when the worker read its settings, which a prefork child has from its parent."""
         self._settings, self._redis, self._pools = runtime.settings, runtime.redis, runtime.pools
+        self._runtime, self._triton_name = runtime, runtime.settings.triton_name
         self._pool, self._started_at = pool, started_at
         self._id, self._digest = secrets.token_hex(8), _digest(runtime.settings)
         self._stood_at = self._compared_at = -math.inf
@@ -77,6 +80,14 @@ class Discovery:
     def _is_ours(self, name: str) -> bool:
         return self._pools.of(name) is self._pool
 
+    def _names_for(self, triton_names: set[str]) -> set[str]:
+        """Returns the names by which jobs reach these models of the pool."""
+        names = {*triton_names, *self._settings.models}
+        return {name for name in names if self._is_ours(name) and self._triton_name(name) in triton_names}
+
+    def _versions(self, name: str) -> list[str]:
+        return self._pool.versions(self._triton_name(name))
+
     def _read_catalog(self, leadership: Leadership) -> None:
         """Reads what is stored if it may differ from what this process wrote, as after a loss of data."""
         overdue = time.monotonic() - self._compared_at > _COMPARE_SECONDS
@@ -97,11 +108,12 @@ class Discovery:
         known = set(filter(self._is_ours, {*pool.listed(), *self._settings.models}))
         idle = [name for name in known if now - self._asked_at.setdefault(name, now) > _IDLE_CONFIG_SECONDS]
         idle.sort(key=self._asked_at.__getitem__)
-        wanted = {*filter(self._is_ours, used), *idle[:_IDLE_CONFIGS_PER_STEP]}
-        pool.ask_about(wanted, SPEC_SECONDS)
+        wanted = {*self._names_for(used), *idle[:_IDLE_CONFIGS_PER_STEP]}
+        pool.ask_about(set(map(self._triton_name, wanted)), SPEC_SECONDS)
         self._asked_at = {name: now if name in wanted else self._asked_at[name] for name in known}
-        for name in filter(self._is_ours, pool.listed()):
-            versions, replicas = pool.versions(name), sum(name in replica.ready for replica in pool.up)
+        for name in self._names_for(pool.listed()):
+            versions = self._versions(name)
+            replicas = sum(self._triton_name(name) in replica.ready for replica in pool.up)
             if versions and (name in wanted or self._described_as.get(name) != (versions, replicas)):
                 with contextlib.suppress(Unavailable):
                     self._describe(name, versions, replicas)
@@ -109,7 +121,11 @@ class Discovery:
                 return
 
     def _describe(self, name: str, versions: list[str], replicas: int) -> None:
-        spec, config, _ = self._pool.describe(name, versions[-1])
+        spec, config, _ = self._pool.describe(self._triton_name(name), versions[-1])
+        try:
+            spec, ready = wrapping_of(self._runtime, name, spec, self._settings.of_model(name)).view, True
+        except JobRejected:  # Its jobs fail with the reason, and `tritonq doctor` gives it.
+            spec, ready = replace(spec, alias=name), False
         metadata = {
             "name": name,
             "versions": versions,
@@ -119,21 +135,23 @@ class Discovery:
         }
         self._entries[name] = _entry_with_limits(spec, replicas, self._settings)
         self._infos[name] = ModelInfo(
-            name=name, ready=True, versions=versions, config=config, metadata=metadata
+            name=name, ready=ready, versions=versions, config=_config_of(spec, config), metadata=metadata
         )
         self._described_as[name] = (versions, replicas)
 
     def _publish(self, *, may_move: bool, answered: bool) -> None:
         """No model counts as unloaded or gone unless every replica that is up has `answered`."""
         pool, configured = self._pool, set(filter(self._is_ours, self._settings.models))
-        listed = set(filter(self._is_ours, pool.listed()))
+        listed = self._names_for(pool.listed())
         self._known |= listed
-        answered = answered and pool.ask_about(self._known - listed, _IDLE_CONFIG_SECONDS)
+        answered = answered and pool.ask_about(
+            map(self._triton_name, self._known - listed), _IDLE_CONFIG_SECONDS
+        )
         gone = [name for name in self._known - listed - configured if answered and pool.lacks(name)]
         self._known.difference_update(gone)
         entries = {name: self._changed_entry(name, may_move=may_move) for name in self._known | configured}
         described = [name for name in self._known if name in listed or name in self._stored_infos]
-        infos = {name: self._changed_info(name) for name in described if answered or pool.versions(name)}
+        infos = {name: self._changed_info(name) for name in described if answered or self._versions(name)}
         self._write(drop_none(**entries), drop_none(**infos), gone)
 
     def _changed_entry(self, name: str, *, may_move: bool) -> CatalogEntry | None:
@@ -147,7 +165,7 @@ class Discovery:
     def _changed_info(self, name: str) -> ModelInfo | None:
         stored = self._stored_infos.get(name)
         info = self._infos.get(name)
-        if not self._pool.versions(name):
+        if not self._versions(name):
             self._described_as.pop(name, None)
             unknown = ModelInfo(name=name, ready=False, versions=[], config={}, metadata={})
             info = replace(stored or info or unknown, ready=False, versions=[])
@@ -173,12 +191,12 @@ class Discovery:
 
 
 def _entry_with_limits(spec: ModelSpec, replicas: int, worker_settings: WorkerSettings) -> CatalogEntry:
-    settings = worker_settings.of_model(spec.name)
+    settings = worker_settings.of_model(spec.shown_name)
     entry = CatalogEntry(settings.queue)
     entry.min_permits, entry.max_permits = permit_range(spec, max(1, replicas), settings)
     entry.max_batch_size = spec.max_batch_size
     batch = min(spec.max_batch_size, settings.batch_size or spec.max_batch_size)
-    batch = batch or worker_settings.declared_batch_size(spec.name) or False
+    batch = batch or worker_settings.declared_batch_size(spec.shown_name) or False
     entry.chunk_rows = (
         False if spec.sequence_slots else 1 if spec.decoupled or spec.one_row_requests else batch
     )
@@ -195,6 +213,18 @@ def _digest(settings: WorkerSettings) -> str:
 def _report(replica: Replica) -> ReplicaInfo:
     versions = {name: sorted(ready, key=int) for name, ready in replica.ready.items()}
     return ReplicaInfo(not replica.problem, replica.problem, versions)
+
+
+def _config_of(spec: ModelSpec, config: dict[str, Any]) -> dict[str, Any]:
+    """Returns Triton's configuration, with the name and the tensors that jobs see."""
+    if spec.wrapped is None:
+        return config
+    seen = {"name": spec.shown_name, "max_batch_size": spec.max_batch_size}
+    for kind, tensors in (("input", spec.inputs), ("output", spec.outputs)):
+        if tensors is not getattr(spec.wrapped, f"{kind}s"):
+            seen[kind] = [each.as_config() for each in tensors.values()]
+    parameters = config.get("parameters", {}) | {catalog.TRITON_MODEL: {"string_value": spec.name}}
+    return config | seen | {"parameters": parameters}
 
 
 def _tensor_metadata(tensor: TensorSpec, spec: ModelSpec) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from tritonq_workers.celery_app.tuning import keep_freed_memory
 from tritonq_workers.execution.runtime import Runtime
 from tritonq_workers.execution.task import JobsFailed, run_task
 from tritonq_workers.logs import set_up_logs
+from tritonq_workers.processors.pool import Processors
 from tritonq_workers.settings import WorkerSettings
 
 
@@ -38,6 +39,7 @@ class App(Celery):  # type: ignore[misc]
         super().__init__("tritonq", set_as_current=False, backend="disabled", loader="app", fixups=[])
         self.settings = settings
         self.redis = Connection(settings)
+        self.processors = Processors(settings)
         self._started_at = time.monotonic()
         self._known_models: set[str] = set()
         self._shutting_down = mmap.mmap(-1, 1)  # A flag in shared memory, so that forked children see it.
@@ -87,7 +89,7 @@ class App(Celery):  # type: ignore[misc]
     def _start_runtime(self) -> Runtime:
         keep_freed_memory()
         gc.freeze()  # Spares each full collection a walk through Celery's and gRPC's objects.
-        runtime = Runtime(self.settings, lambda: self._shutting_down[0] == 1)
+        runtime = Runtime(self.settings, lambda: self._shutting_down[0] == 1, processors=self.processors)
         lifeline = Loop("lifeline", runtime.lifeline.keep, LIFELINE_SECONDS)
         before_first_task = [*discovery_loops(runtime, self._started_at), lifeline]
         for loop in before_first_task:

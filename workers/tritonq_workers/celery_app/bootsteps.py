@@ -4,6 +4,7 @@ from typing import Any
 
 from celery import bootsteps
 
+from tritonq.core.errors import InvalidSettings
 from tritonq.store.connection import Connection
 from tritonq_workers.background import local_workers
 from tritonq_workers.background.loop import Loop
@@ -23,6 +24,10 @@ class BackgroundStep(bootsteps.StartStopStep):  # type: ignore[misc]
         super().__init__(worker, **options)
         self._uses_threads = set_up_pool(worker)
         use_batch_scheduling()
+        try:
+            worker.app.processors.load_all(keep_running=self._uses_threads)
+        except InvalidSettings as error:
+            raise SystemExit(f"{getattr(error.__cause__, 'traceback', '')}tritonq: {error}") from None
 
     def create(self, worker: Any) -> None:
         slots, redis = worker.concurrency, Connection(worker.app.settings)

@@ -99,7 +99,8 @@ class BadRowSearch(RowSearch):
         is_harmful = failure.cause.is_crash or failure.cause is Cause.TIMEOUT
         decision = self._context.decide(call, failure, 0 if is_harmful else attempts, model_was_alive=False)
         if decision.action is Action.HALVE:
-            self._to_send.extendleft(reversed(self._parts(call.chunk)))
+            parts = single_rows(call.chunk) if failure.lost_process else self._parts(call.chunk)
+            self._to_send.extendleft(reversed(parts))
         elif decision.action in (Action.RETRY, Action.BLAME_ROW):
             self._suspects.append(_Suspect(call, failure, decision))
             self._has_progress = True

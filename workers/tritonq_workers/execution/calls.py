@@ -1,6 +1,9 @@
 """A chunk on its way through Triton, and the usual kind of call: one request with one answer."""
 
+from __future__ import annotations
+
 import queue
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tritonq.core.tensors import Array
@@ -25,6 +28,8 @@ class CallContext(NamedTuple):
     inbox: queue.SimpleQueue[Any]
     clock: Clock
     sharing: Sharing
+    start_wrapped: Callable[[CallContext, Replica, Chunk, float], Call] | None = None
+    """Starts the call for a job's chunk, if the model has padding or a processor."""
 
 
 class Call:
@@ -39,6 +44,11 @@ class Call:
         self._timeout = timeout
         last_deadline = max([segment.job.deadline for segment in chunk.segments])
         self._time_left = last_deadline - self.sent_at + CANCEL_GRACE_SECONDS
+
+    @property
+    def as_sent(self) -> Call:
+        """The call whose rows are those that Triton got. It is another only behind a processor."""
+        return self
 
     def outcome(self) -> Answers | Failure:
         raise NotImplementedError
@@ -111,7 +121,7 @@ class UnaryCall(Call):
         if not sharing.is_allowed(asked) and any(segment.job is not chunk.job for segment in chunk.segments):
             return Failure(Cause.MALFORMED, "the model's answers can no longer be divided among jobs")
         sharing.note_aligned(asked)
-        return _divided(outputs, chunk)
+        return divided(outputs, chunk)
 
 
 def _without_row_axis(row: dict[str, Array], spec: ModelSpec) -> dict[str, Array]:
@@ -129,7 +139,7 @@ def _misaligned(outputs: dict[str, Array], rows: int) -> str | None:
     return next((name for name, array in outputs.items() if array.shape[:1] != (rows,)), None)
 
 
-def _divided(outputs: dict[str, Array], chunk: Chunk) -> Answers:
+def divided(outputs: dict[str, Array], chunk: Chunk) -> Answers:
     if len(chunk.segments) == 1:
         return [(chunk.segments[0], outputs)]
     answers, start = [], 0

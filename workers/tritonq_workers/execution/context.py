@@ -73,7 +73,9 @@ class TaskContext:
             divisible=wanted.divisible,
             several_jobs=len(call.chunk.by_job()) > 1,
             # A decoupled model answers each request of a batch by itself, unless it raises.
-            dynamic_batching=spec.merges_requests and (failure.fails_whole_batch or not spec.decoupled),
+            dynamic_batching=spec.merges_requests
+            and not failure.in_processor
+            and (failure.fails_whole_batch or not spec.decoupled),
             skip_bad_rows=self.planner.options.skip_bad_rows,
             has_bad_rows=call.chunk.job.rows_failed > 0,
             model_was_alive=model_was_alive,

@@ -68,7 +68,7 @@ class GoodRows:
         old = self._rows.get((spec.name, spec.version))
         if old and seconds > old.seconds / 2 and call.heard_at - old.at < _REPLACE_AFTER_SECONDS:
             return
-        if row := _first_row(call.context, call.chunk):
+        if row := _first_row(call.as_sent.context, call.as_sent.chunk):
             self._rows[spec.name, spec.version] = _Remembered(row, seconds, call.heard_at)
 
     def find(self, spec: ModelSpec) -> GoodRow | None:
@@ -120,4 +120,5 @@ def _first_row(context: CallContext, chunk: Chunk) -> GoodRow | None:
 
 
 def _inputs_taken(spec: ModelSpec) -> str:
+    spec = spec.wrapped or spec
     return f"{spec.max_batch_size} {spec.decoupled} {', '.join(map(str, spec.inputs.values()))}"

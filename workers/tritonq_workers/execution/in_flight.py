@@ -30,6 +30,8 @@ class CallResult(NamedTuple):
 
 
 def start_call(context: CallContext, replica: Replica, chunk: Chunk, timeout: float) -> Call:
+    if context.start_wrapped and chunk.job.record.id:  # A probe has no job, and goes straight to Triton.
+        return context.start_wrapped(context, replica, chunk, timeout)
     kind: type[Call] = DecoupledCall if context.spec.decoupled else UnaryCall
     if chunk.kind is ChunkKind.SEQUENCE:
         kind = SequenceCall

@@ -13,6 +13,7 @@ from tritonq.store.payloads import PayloadStore, RedisPayloads
 from tritonq_workers.execution.health import ReplicaHealth
 from tritonq_workers.execution.sharing import SharingByModel
 from tritonq_workers.planning.chunks import ClaimedJob, Clock
+from tritonq_workers.processors.pool import Processors
 from tritonq_workers.settings import WorkerSettings
 from tritonq_workers.triton.pool import ReplicaPools
 
@@ -34,8 +35,13 @@ class LeaseState:
 
 class Runtime:
     def __init__(
-        self, settings: WorkerSettings, is_shutting_down: Callable[[], bool], clock: Clock = time.monotonic
+        self,
+        settings: WorkerSettings,
+        is_shutting_down: Callable[[], bool],
+        clock: Clock = time.monotonic,
+        processors: Processors | None = None,
     ) -> None:
+        self.processors = processors or Processors(settings)
         self.settings, self.is_shutting_down, self.clock = settings, is_shutting_down, clock
         self.redis = Connection(settings)
         self.payloads: PayloadStore = RedisPayloads(self.redis)

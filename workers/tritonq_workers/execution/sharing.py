@@ -57,10 +57,10 @@ class SharingByModel:
 
     def of(self, spec: ModelSpec, share_requests: bool | None, outputs: Sequence[str]) -> Sharing:
         """A model that is reloaded with another configuration has to prove itself again."""
-        sharing = self._by_version.get((spec.name, spec.version))
+        sharing = self._by_version.get(key := (spec.shown_name, spec.version))
         if sharing is None or sharing.spec != spec:
-            sharing = self._by_version[spec.name, spec.version] = Sharing(self._redis, spec, share_requests)
-        self._last_used[spec.name] = sharing, outputs
+            sharing = self._by_version[key] = Sharing(self._redis, spec, share_requests)
+        self._last_used[spec.shown_name] = sharing, outputs
         return sharing
 
     def allowed_models(self) -> dict[str, bool]:

@@ -19,6 +19,7 @@ from tritonq_workers.execution.result_buffer import ResultBuffer
 from tritonq_workers.execution.retry_policy import Search
 from tritonq_workers.execution.runtime import LeaseState, Runtime
 from tritonq_workers.execution.tracing import task_span
+from tritonq_workers.execution.wrapped_calls import Wrapping, wrapping_of
 from tritonq_workers.logs import log_context
 from tritonq_workers.planning.chunks import ClaimedJob, Clock
 from tritonq_workers.planning.planner import Planner
@@ -70,6 +71,7 @@ class _Task:
         self._runtime, self._lease, self._claim = runtime, lease, claim
         self._options = InferenceOptions.decode(claim.request)
         self._settings, self._pool = runtime.settings.of_model(claim.model), runtime.pools.of(claim.model)
+        self._triton_name = runtime.settings.triton_name(claim.model)
         offset = started_at - claim.now_ms / 1000  # From Redis's clock to ours.
         claimed = [_claimed(work, offset, runtime.clock) for work in claim.pending]
         self._state = LeaseState(lease, claimed, claim.permits, started_at)
@@ -98,6 +100,7 @@ class _Task:
         version = self._pin.version if self._pin else self._options.version
         try:
             spec = self._find_model(version)
+            wrapping = wrapping_of(self._runtime, self._claim.model, spec, self._settings)
         except Unavailable as why:
             self._lease.finish(TaskOutcome(pause=str(why)))
             return {"waiting": str(why)}
@@ -109,7 +112,7 @@ class _Task:
             self._lease.finish(TaskOutcome(reached_triton=True))
             return {}
         with task_span(spec, self._jobs) as trace_headers:
-            context = self._prepare(spec, trace_headers)
+            context = self._prepare(spec, wrapping, trace_headers)
             self._send_chunks(context)
         waiting = context.outcome.pause or next((retry.detail for retry in context.outcome.retries), None)
         return drop_none(version=spec.version, waiting=waiting)
@@ -117,7 +120,7 @@ class _Task:
     def _find_model(self, version: str | None) -> ModelSpec:
         model = self._claim.model
         try:
-            return self._pool.resolve(model, version, load=self._settings.load_on_demand)
+            return self._pool.resolve(self._triton_name, version, load=self._settings.load_on_demand)
         except JobRejected as unknown:
             down = ", ".join(replica.address for replica in self._pool.replicas if replica.problem)
             if down and catalog.has_model(self._runtime.redis, model):
@@ -127,7 +130,7 @@ class _Task:
             raise
 
     def _wait_for_version(self, version: str, why: str) -> None:
-        if not (self._pin or self._pool.may_get_version(self._claim.model, version)):
+        if not (self._pin or self._pool.may_get_version(self._triton_name, version)):
             self._buffer.fail(self._jobs, "model_not_found", why)
         elif seconds_waited(self._claim, VERSION) >= self._settings.version_grace:
             remedy = "submit the job again, and let the model's version_policy keep old versions loaded"
@@ -136,24 +139,28 @@ class _Task:
         retry = wait_for(self._claim, VERSION, spans, why)
         self._lease.finish(TaskOutcome(reached_triton=True, retries=[retry]))
 
-    def _prepare(self, spec: ModelSpec, trace_headers: dict[str, str]) -> TaskContext:
+    def _prepare(self, spec: ModelSpec, wrapping: Wrapping, trace_headers: dict[str, str]) -> TaskContext:
         runtime, settings = self._runtime, self._settings
         pin = self._lease.pin = self._pin or Pin(spec.version, settings.group_by_length)
         if not spec.max_batch_size:
-            declared = runtime.settings.declared_batch_size(spec.name)
+            declared = runtime.settings.declared_batch_size(self._claim.model)
             settings = settings.model_copy(update={"batch_size": declared})
-        sharing = runtime.sharing.of(spec, settings.share_requests, self._options.outputs)
+        sharing = runtime.sharing.of(wrapping.view, settings.share_requests, self._options.outputs)
         if len(self._jobs) > 1:
             sharing.ask_other_workers()
         read, may_share = runtime.payloads.read_input, partial(sharing.is_allowed, self._options.outputs)
-        planner = Planner(spec, self._options, settings, pin.sorted, read, may_share)
+        planner = Planner(
+            wrapping.view, self._options, settings, pin.sorted, read, may_share, wrapping.padding
+        )
         timeout_us = settings.triton_queue_timeout and round(1e6 * settings.triton_queue_timeout)
         scheduling = drop_none(priority=settings.triton_priority or None, timeout=timeout_us)
         parameters = {**self._options.parameters, **scheduling}
         request = InferRequest(
             spec.name, spec.version, self._options.outputs, parameters, tuple(trace_headers.items())
         )
-        calls = CallContext(spec, self._pool, request, self._state.inbox, runtime.clock, sharing)
+        calls = CallContext(
+            spec, self._pool, request, self._state.inbox, runtime.clock, sharing, wrapping.starter
+        )
         in_flight = InFlightCalls(runtime, calls, self._state, self._buffer)
         return TaskContext(
             self._claim, self._jobs, self._state, planner, in_flight, self._buffer, calls.clock
@@ -180,5 +187,6 @@ class _Task:
         counts = context.in_flight.counts
         capacity = counts["chunks"] * context.planner.spec.max_batch_size
         counts["chunk_room"] = max(counts["chunk_rows"], capacity)
+        counts["split_by_shape"] = context.planner.split_by_shape
         context.outcome.counts = dict(+counts)
         self._lease.finish(context.outcome)

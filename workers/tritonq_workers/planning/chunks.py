@@ -118,7 +118,7 @@ class Chunk:
         return Chunk(self.kind, wanted, self.sequence_id) if wanted else None
 
     def halves(self) -> list[Chunk]:
-        return list(pack_rows(self.segments, most_rows=(self.size + 1) // 2))
+        return list(pack_rows(self.segments, (self.size + 1) // 2, shapes_of=lambda _: None))
 
     def single_rows(self) -> Iterator[Segment]:
         for segment in self.segments:
@@ -134,11 +134,20 @@ class _Filling:
     size: int = 0
 
 
-def pack_rows(segments: Iterable[Segment], most_rows: int, most_bytes: float = np.inf) -> Iterator[Chunk]:
+def row_shapes(segment: Segment) -> object:
+    return tuple([(name, array.shape[1:]) for name, array in segment.tensors.items()])
+
+
+def pack_rows(
+    segments: Iterable[Segment],
+    most_rows: int,
+    most_bytes: float = np.inf,
+    shapes_of: Callable[[Segment], object] = row_shapes,
+) -> Iterator[Chunk]:
     """Fills a chunk for each set of shapes. A row over the byte limit goes alone."""
     filling: dict[object, _Filling] = {}
     for segment in segments:
-        shapes = tuple([(name, array.shape[1:]) for name, array in segment.tensors.items()])
+        shapes = shapes_of(segment)
         at, end = 0, segment.size
         while at < end:
             chunk = filling.pop(shapes, None) or _Filling([])

@@ -12,8 +12,9 @@ from tritonq.core.options import InferenceOptions
 from tritonq.core.record import Span
 from tritonq.core.tensors import DTYPES, Array
 from tritonq_workers.planning import validation
-from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob, Segment, pack_rows
+from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob, Segment, pack_rows, row_shapes
 from tritonq_workers.planning.order import running_order, uniform_runs
+from tritonq_workers.planning.padding import Padding
 from tritonq_workers.planning.spec import PROMPT, ModelSpec, TensorSpec
 from tritonq_workers.planning.validation import JobRejected, convert, match_inputs, shape_rows, shape_whole
 from tritonq_workers.settings import ModelSettings
@@ -33,6 +34,7 @@ class Planner:
     read: ReadInput
     may_share: Callable[[], bool] = lambda: False
     """Returns whether rows of several jobs may go in one chunk. That can change while the task runs."""
+    padding: Padding | None = None
 
     def __post_init__(self) -> None:
         spec, asked = self.spec, self.options.batch_size
@@ -49,6 +51,8 @@ class Planner:
         self._last: tuple[ClaimedJob, int, Block, Array | None] | None = None
         self._valid_forms: dict[object, list[str]] = {}
         """The forms of small inputs that needed no conversion, with the model's names for their tensors."""
+        self.split_by_shape = 0
+        """How many chunks were left short, and were followed by one with rows of another shape."""
 
     def chunks(
         self, jobs: Sequence[ClaimedJob], reject: Callable[[ClaimedJob, JobRejected], None]
@@ -56,7 +60,8 @@ class Planner:
         """Yields a task's chunks, reading blocks as it goes. A rejected job does not stop the others."""
         if self.kind is not ChunkKind.BATCH or not self.spec.max_batch_size:
             return _from_each(jobs, self.chunks_in, reject)
-        if self.by_length and any(each.datatype == "BYTES" for each in self.spec.inputs.values()):
+        has_text = any(each.datatype == "BYTES" for each in self.spec.inputs.values())
+        if self.padding or (self.by_length and has_text):
             jobs = sorted(jobs, key=lambda job: job.row_bytes)
         return self._batches(iter(jobs), reject)
 
@@ -93,11 +98,25 @@ class Planner:
     ) -> Iterator[Chunk]:
         for job in jobs:
             together = [job, *jobs] if self.may_share() else [job]
-            for chunk in self._pack(_from_each(together, self._segments, reject)):
+            segments: Iterable[Segment] = _from_each(together, self._segments, reject)
+            if self.padding and len(together) > 1:  # A shared task is small enough to read whole.
+                segments = sorted(segments, key=self.padding.length)
+            for chunk in self._pack(segments):
                 yield from [chunk] if self.may_share() else chunk.by_job()
 
     def _pack(self, segments: Iterable[Segment]) -> Iterator[Chunk]:
-        return pack_rows(segments, self.chunk_rows, self.settings.max_chunk_bytes)
+        most_bytes = self.settings.max_chunk_bytes
+        if padding := self.padding:
+            chunks = pack_rows(segments, self.chunk_rows, most_bytes, padding.shapes)
+            return padding.within(chunks, most_bytes)
+        return self._counting_splits(pack_rows(segments, self.chunk_rows, most_bytes))
+
+    def _counting_splits(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        short = None
+        for chunk in chunks:
+            self.split_by_shape += short is not None and row_shapes(short) != row_shapes(chunk.segments[0])
+            short = chunk.segments[0] if chunk.size < self.chunk_rows else None
+            yield chunk
 
     def _segments(self, job: ClaimedJob, span: Span) -> Iterable[Segment]:
         if job.small_input and span == (0, job.record.rows):
@@ -110,7 +129,9 @@ class Planner:
         self._check(job)
         if job.record.lengths:
             lengths = ", ".join(f"{name!r} has {rows}" for name, rows in sorted(job.record.lengths.items()))
-            raise JobRejected(f"model {self.spec.name!r} expects as many rows in each input, but {lengths}")
+            raise JobRejected(
+                f"model {self.spec.shown_name!r} expects as many rows in each input, but {lengths}"
+            )
         for number, first, begin, end in self._blocks_in(job, span):
             block, order = self._block(job, number)
             inputs = match_inputs(block.tensors, self.spec)

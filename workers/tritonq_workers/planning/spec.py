@@ -26,6 +26,12 @@ class TensorSpec:
             len(shape) == len(self.dims) and all(d in (-1, n) for d, n in zip(self.dims, shape, strict=True))
         )
 
+    def as_config(self) -> dict[str, Any]:
+        """Returns the tensor as Triton's JSON form has it, where 64-bit numbers are strings."""
+        data_type = f"TYPE_{self.datatype.replace('BYTES', 'STRING')}"
+        config = {"name": self.name, "data_type": data_type, "dims": [str(dim) for dim in self.dims]}
+        return config | ({"optional": True} if self.optional else {})
+
     def __str__(self) -> str:
         return f"{self.name!r} ({self.datatype} {list(self.dims)}{', optional' if self.optional else ''})"
 
@@ -49,6 +55,13 @@ class ModelSpec:
     """How many sequences one replica runs at once. 0 for a stateless model."""
     sequence_id_type: str | None = None
     """The type of correlation id that a stateful model reads, if it reads one."""
+    alias: str = ""
+    wrapped: ModelSpec | None = None
+    """In a view (see `view.py`), these are the name that jobs use and the model as Triton has it."""
+
+    @property
+    def shown_name(self) -> str:
+        return self.alias or self.name
 
     @property
     def takes_batches(self) -> bool:

@@ -40,7 +40,7 @@ def check_outputs(names: Iterable[str], spec: ModelSpec) -> None:
         if name not in spec.outputs:
             gives = ", ".join(map(str, spec.outputs.values()))
             hint = did_you_mean(name, spec.outputs)
-            raise JobRejected(f"unknown output {name!r}{hint}: model {spec.name!r} gives {gives}")
+            raise JobRejected(f"unknown output {name!r}{hint}: model {spec.shown_name!r} gives {gives}")
 
 
 def shape_rows(array: Array, wanted: TensorSpec, first_row: int) -> Array:
@@ -114,4 +114,4 @@ def _representable(source: Array, dtype: np.dtype[np.generic]) -> Array:
 
 
 def _takes(spec: ModelSpec) -> str:
-    return f"model {spec.name!r} takes {', '.join(map(str, spec.inputs.values()))}"
+    return f"model {spec.shown_name!r} takes {', '.join(map(str, spec.inputs.values()))}"

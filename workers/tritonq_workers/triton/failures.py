@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-_LONGEST_MESSAGE = 2000
+LONGEST_MESSAGE = 2000
 _RESTRICTED, _UNKNOWN_MODEL = "is restricted", "Request for unknown model"
 
 
@@ -40,6 +40,16 @@ class Cause(Enum):
         return self in (Cause.CUT_OFF, Cause.MODEL_DEAD)
 
 
+class ProcessorFault(Enum):
+    """How a processor failed. All but the last count as a refusal of the chunk."""
+
+    RAISED = auto()
+    HUNG = auto()
+    CRASHED = auto()
+    UNUSABLE = auto()
+    """It cannot be loaded, or its answer is not what it has declared."""
+
+
 @dataclass(frozen=True)
 class Failure:
     cause: Cause
@@ -48,10 +58,17 @@ class Failure:
     """In a sequence, which step failed."""
     status: str | None = None
     """The name of the gRPC status, if there was one."""
+    in_processor: ProcessorFault | None = None
+    """Set if the chunk failed in the worker's processor, which says nothing about Triton."""
+
+    @property
+    def lost_process(self) -> bool:
+        """Whether it cost a processor's process, as each further try of the row at fault will."""
+        return self.in_processor in (ProcessorFault.HUNG, ProcessorFault.CRASHED)
 
     @property
     def job_error_code(self) -> str:
-        return "invalid_input" if self.cause is Cause.INVALID else "model_error"
+        return "invalid_input" if self.cause is Cause.INVALID and not self.lost_process else "model_error"
 
     @property
     def is_forbidden(self) -> bool:
@@ -85,7 +102,7 @@ class Failure:
     def breaks_gpu(self) -> bool:
         """Whether this is one of the CUDA errors after which every request fails."""
         signs = ("device-side assert", "illegal memory access", "unspecified launch failure")
-        return any(sign in self.message.lower() for sign in signs)
+        return not self.in_processor and any(sign in self.message.lower() for sign in signs)
 
 
 class TritonError(Exception):
@@ -128,7 +145,7 @@ def classify(code: str | None, message: str) -> Failure:
     """`code` is the name of a gRPC status, or None for an error inside a stream."""
     if code in ("UNAVAILABLE", "UNKNOWN", "CANCELLED") and "Channel closed!" in message:
         return CONNECTION_CLOSED
-    shown = message.strip()[:_LONGEST_MESSAGE] or str(code)
+    shown = message.strip()[:LONGEST_MESSAGE] or str(code)
     return Failure(_cause(code, message.lower()), shown, status=code)
 
 

@@ -25,7 +25,7 @@ _MOST_NAMES_ASKED = 256
 _CONNECTION_FIELDS = [
     name
     for name in ModelSettings.model_fields
-    if name.startswith("triton_") and name not in ("triton_priority", "triton_queue_timeout")
+    if name.startswith("triton_") and name not in ("triton_priority", "triton_queue_timeout", "triton_model")
 ]
 
 

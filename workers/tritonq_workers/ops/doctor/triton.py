@@ -2,9 +2,14 @@
 
 from collections.abc import Collection, Iterator
 
+from tritonq.core.errors import InvalidSettings
 from tritonq.store.health import ModelReplica
 from tritonq_workers.ops.doctor.findings import Finding, ok, problem, warning
+from tritonq_workers.planning.padding import Padding
+from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.planning.validation import JobRejected
+from tritonq_workers.planning.view import view_of
+from tritonq_workers.processors.pool import Processors
 from tritonq_workers.settings import ModelSettings, WorkerSettings
 from tritonq_workers.triton.credentials import read_token
 from tritonq_workers.triton.failures import TritonError
@@ -26,7 +31,7 @@ def check_triton(settings: WorkerSettings, broken: Collection[ModelReplica] = ()
             yield _check_replica(replica, others_up=any(not each.problem for each in pool.replicas))
     for model in sorted(pools.default.listed() | set(settings.models)):
         if any(not replica.problem for replica in pools.of(model).replicas):
-            yield from _check_model(model, pools.of(model), settings.of_model(model), broken)
+            yield from _check_model(model, pools.of(model), settings, broken)
 
 
 def _check_connection(settings: ModelSettings) -> Iterator[Finding]:
@@ -54,11 +59,12 @@ def _check_replica(replica: Replica, *, others_up: bool) -> Finding:
 
 
 def _check_model(
-    model: str, pool: ReplicaPool, settings: ModelSettings, broken: Collection[ModelReplica]
+    model: str, pool: ReplicaPool, worker_settings: WorkerSettings, broken: Collection[ModelReplica]
 ) -> Iterator[Finding]:
+    settings, in_triton = worker_settings.of_model(model), worker_settings.triton_name(model)
     try:
-        version = pool.resolve(model, None, load=False).version
-        described = pool.describe(model, version)
+        version = pool.resolve(in_triton, None, load=False).version
+        described = pool.describe(in_triton, version)
     except JobRejected as error:
         yield problem(str(error), f"correct or remove [models.{model}] in the settings")
         return
@@ -66,15 +72,20 @@ def _check_model(
         if settings.load_on_demand:
             yield ok(f"{why}, and its first job loads it")
         else:
-            yield warning(f"{why}, so its jobs wait", f"`tritonq models load {model}`, or set load_on_demand")
+            yield warning(
+                f"{why}, so its jobs wait", f"`tritonq models load {in_triton}`, or set load_on_demand"
+            )
         return
-    serving = pool.serving(model, version)
+    if misfit := _misfit(model, described.spec, worker_settings):
+        yield misfit
+        return
+    serving = pool.serving(in_triton, version)
     if lacking := [each.address for each in pool.replicas if not each.problem and each not in serving]:
         yield warning(
             f"model {model!r} version {version} is not ready on {', '.join(lacking)}",
             "give the replicas the same model repository, and see their logs",
         )
-    elif not any((each.model, each.version) == (model, version) for each in broken):
+    elif not any((each.model, each.version) == (in_triton, version) for each in broken):
         yield ok(f"model {model!r} version {version} is ready")
     yield from _check_fit(model, described, settings)
     spec = described.spec
@@ -83,6 +94,19 @@ def _check_model(
             f"model {model!r} has no dynamic_batching, so each small job gets a request of its own: if row i "
             "of every output depends only on row i of the input, share_requests = true makes them faster"
         )
+
+
+def _misfit(model: str, spec: ModelSpec, settings: WorkerSettings) -> Finding | None:
+    """Returns why the model's processor or padding cannot work, if that is so."""
+    own = settings.of_model(model)
+    try:
+        declared = Processors(settings).load(model, keep_running=False) if own.processor else None
+        Padding.of(view_of(spec, model, settings, declared), own)
+    except InvalidSettings as error:
+        return problem(str(error), "no worker can start on this host until the processor loads")
+    except JobRejected as error:
+        return problem(str(error))
+    return None
 
 
 def _check_fit(model: str, described: Description, settings: ModelSettings) -> Iterator[Finding]:
