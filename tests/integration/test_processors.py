@@ -127,6 +127,13 @@ def real_tokens(journal):
     return sum(journal.rows()) / sum(len(call["rows"]) * call["width"] for call in journal.calls())
 
 
+def is_gone(pid):
+    try:
+        return "zombie" in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
+
+
 def command(site, *words, **settings):
     line = [sys.executable, "-m", "tritonq", *words]
     return subprocess.run(line, env=site.environ(**settings), capture_output=True, text=True, timeout=100)
@@ -226,7 +233,7 @@ def test_other_jobs_run_while_a_processor_hangs(client, direct, tmp_path):
     with pytest.raises(JobFailed, match=r"no answer within 2 s \(request_timeout\)") as failure:
         hanging.result(60)
     assert failure.value.code == "model_error"
-    assert not Path(f"/proc/{notes.read_text().split()[1]}").exists()
+    assert is_gone(notes.read_text().split()[1])
 
 
 @pytest.mark.parametrize(
@@ -283,7 +290,7 @@ def test_a_processor_that_cannot_be_loaded_stops_the_worker(site):
         assert says in ran.stderr.splitlines()[-1]
 
 
-def test_prefork_runs_processors_and_outlives_their_processes(site, direct, tmp_path):
+def test_prefork_replaces_a_processors_process_and_leaves_none_behind(site, direct, tmp_path):
     worker = site.worker(pool="prefork", concurrency=1, models={"embed": processor("Embed")})
     client, notes, given = site.client(), tmp_path / "notes", texts(40)
 
@@ -292,11 +299,20 @@ def test_prefork_runs_processors_and_outlives_their_processes(site, direct, tmp_
         assert result["EMBEDDING"].tolist() == embeddings(direct, given, scale=1)
         return int(notes.read_text().split()[-1])
 
+    def hang():
+        notes.unlink()
+        job = client.submit("embed", {"TEXT": ["hang"], "NOTE": [str(notes)]})
+        return job, int(eventually(lambda: notes.exists() and notes.read_text()).split()[-1])
+
     os.kill(run(), signal.SIGKILL)
-    status = Path(f"/proc/{run()}/status")
+    run()
+    job, pid = hang()
+    job.cancel()
+    eventually(lambda: is_gone(pid))  # Each wait is far shorter than request_timeout.
+    job, pid = hang()
     worker.signal(signal.SIGTERM)
-    eventually(lambda: not worker.running)
-    eventually(lambda: not status.exists() or "zombie" in status.read_text())
+    eventually(lambda: not worker.running and is_gone(pid))
+    assert job.status().error is None
 
 
 @pytest.mark.parametrize("rows_a_job", [500, 10, 1])

@@ -1,11 +1,13 @@
 """Calls for which the worker does more than send the chunk: it pads the rows, or runs a processor on them."""
 
+from __future__ import annotations
+
 import logging
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -85,7 +87,7 @@ class _ModelCall(UnaryCall):
         replica: Replica,
         chunk: Chunk,
         timeout: float,
-        on_end: Callable[[Self], None],
+        on_end: Callable[[_ModelCall], None],
         for_postprocess: bool,
     ) -> None:
         self._on_end, self._for_postprocess, self.ended = on_end, for_postprocess, False
@@ -126,7 +128,6 @@ class ProcessedCall(Call):
         self._pool.submit(partial(self._run, partial(self._postprocess, call)))
 
     def cancel(self) -> None:
-        """A step that is running is left to end by itself, since a new process costs more than most steps."""
         call = self._model_call
         if call is None or call.ended:
             self._end(_CANCELED)
@@ -152,7 +153,7 @@ class ProcessedCall(Call):
             self._end(error)
 
     def _preprocess(self, process: ProcessorProcess) -> None:
-        if self._result is not None:
+        if self._has_ended():
             return
         spec, inputs = (
             self.context.spec,
@@ -169,7 +170,7 @@ class ProcessedCall(Call):
             () if self._wrapping.has_postprocess else request.outputs or tuple(self._wrapping.view.outputs)
         )
         context = self.context._replace(request=request._replace(outputs=asked))
-        if self._result is None:
+        if not self._has_ended():
             chunk = replace(self.chunk, segments=segments)
             self._model_call = _ModelCall(
                 context,
@@ -188,7 +189,7 @@ class ProcessedCall(Call):
             self._end(
                 [(own, outputs) for own, (_, outputs) in zip(self.chunk.segments, outcome, strict=True)]
             )
-        elif self._result is None:
+        elif not self._has_ended():
             outputs, view = _joined([outputs for _, outputs in outcome]), self._wrapping.view
             columns = self._call(process, "postprocess", view.outputs, outputs, self._model_inputs)
             asked = self.context.request.outputs or columns
@@ -198,20 +199,24 @@ class ProcessedCall(Call):
         self, process: ProcessorProcess, method: str, wanted: Mapping[str, TensorSpec], *arguments: object
     ) -> dict[str, Column]:
         try:
-            returned = process.call(method, *arguments)
+            returned = process.call(method, arguments, self._has_ended)
         except ProcessorError as error:
             # One crash may be chance, and a failure of a single row is what blames it.
-            if self.chunk.size > 1 or error.failure.in_processor is not ProcessorFault.CRASHED:
+            has_crashed = error.failure.in_processor is ProcessorFault.CRASHED
+            if self.chunk.size > 1 or not has_crashed or self._has_ended():
                 raise
-            returned = process.call(method, *arguments)
+            returned = process.call(method, arguments, self._has_ended)
         try:
             return conform_returned(returned, wanted, self.chunk.size)
         except ValueError as why:
             raise process.misbehaved(method, str(why)) from None
 
+    def _has_ended(self) -> bool:
+        return self._result is not None
+
     def _end(self, result: Answers | Failure | Exception) -> None:
         with self._lock:
-            if self._result is not None:
+            if self._has_ended():
                 return
             self._result = result
         self._report_end()

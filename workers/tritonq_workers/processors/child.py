@@ -4,6 +4,7 @@ It imports little, so that a replacement starts quickly. Its socket leads only t
 """
 
 import contextlib
+import ctypes
 import faulthandler
 import pkgutil
 import signal
@@ -21,6 +22,7 @@ from tritonq_workers.processing import Processor, TensorSpec
 
 RETURNED, RAISED, MALFORMED = "returned", "raised", "malformed"
 """A reply is one of these, then the value or a message, and then a traceback or an empty string."""
+_PR_SET_PDEATHSIG = 1
 
 
 class _Malformed(Exception):
@@ -93,12 +95,14 @@ def main() -> None:
     # A signal to the whole process group is meant for the worker, whose rows must not get the blame.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
+    if sys.platform == "linux":  # Elsewhere, a child that hangs outlives its worker until the timeout.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable()
     host = _Host()
     with Connection(int(sys.argv[1])) as parent, contextlib.suppress(EOFError, ConnectionError):
         while True:
             method, arguments, timeout = parent.recv()
-            # This ends a hang even if it holds the GIL or the worker has died, and logs where it was.
+            # This ends a hang even if it holds the GIL, and logs where it was.
             faulthandler.dump_traceback_later(timeout, exit=True)
             run = host.load if method == "load" else partial(host.run, method)
             reply = _reply(partial(run, *arguments))

@@ -19,6 +19,8 @@ from tritonq_workers.triton.failures import LONGEST_MESSAGE, Cause, Failure, Pro
 
 POLL_SECONDS = 0.1
 _START_SECONDS, _EXIT_SECONDS = 300.0, 1.0
+_UNWANTED_SECONDS = 1.0
+"""How long a step may run if nobody wants its answer. A new process costs more than most steps."""
 
 
 class ProcessorError(Exception):
@@ -54,7 +56,7 @@ class ProcessorProcess:
                 [*sys.path, str(Path.cwd())],
             )
             timeout = max(_START_SECONDS, self._settings.request_timeout)
-            kind, value, traceback = self._exchange("load", arguments, timeout, "it")
+            kind, value, traceback = self._exchange("load", arguments, timeout, "it", lambda: False)
             if kind != child.RETURNED:
                 raise ProcessorError(ProcessorFault.UNUSABLE, value, traceback)
             inputs, outputs, has_postprocess = value
@@ -64,12 +66,12 @@ class ProcessorProcess:
             traceback = getattr(error, "traceback", "")
             raise ProcessorError(ProcessorFault.UNUSABLE, f"{subject}: {error}", traceback) from None
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str, arguments: tuple[Any, ...], is_unwanted: Callable[[], bool]) -> Any:
         """Returns what the processor's method returned, as arrays."""
         if self._child is None or self._child.poll() is not None:
             self.start()
-        subject = f"{method} of {self.name}"
-        kind, value, traceback = self._exchange(method, arguments, self._settings.request_timeout, subject)
+        subject, timeout = f"{method} of {self.name}", self._settings.request_timeout
+        kind, value, traceback = self._exchange(method, arguments, timeout, subject, is_unwanted)
         if kind == child.RAISED:
             raise ProcessorError(ProcessorFault.RAISED, f"{subject} raised {value}", traceback)
         if kind == child.MALFORMED:
@@ -90,18 +92,27 @@ class ProcessorProcess:
         process.kill()
         return process.wait()
 
-    def _exchange(self, method: str, arguments: tuple[Any, ...], timeout: float, subject: str) -> Any:
-        due_at = time.monotonic() + timeout
+    def _exchange(
+        self,
+        method: str,
+        arguments: tuple[Any, ...],
+        timeout: float,
+        subject: str,
+        is_unwanted: Callable[[], bool],
+    ) -> Any:
+        sent_at = time.monotonic()
         with contextlib.suppress(EOFError, OSError):
             self._socket.send((method, arguments, timeout))
             # The child ends itself at the timeout, so the later limit here is only for one that is stopped.
             while not (answered := self._socket.poll(POLL_SECONDS)):
-                if time.monotonic() > due_at + _EXIT_SECONDS:
+                if time.monotonic() - sent_at > (
+                    _UNWANTED_SECONDS if is_unwanted() else timeout + _EXIT_SECONDS
+                ):
                     break
                 self._while_waiting()
             if answered:
                 return self._socket.recv()
-        is_late, code = time.monotonic() >= due_at, self.close() or 0
+        is_late, code = time.monotonic() - sent_at >= timeout, self.close() or 0
         if is_late:
             message = f"{subject} gave no answer within {timeout:g} s (request_timeout)"
             raise ProcessorError(ProcessorFault.HUNG, message)
