@@ -45,7 +45,8 @@ class Embed(Processor):
         texts = [bytes(row[row > 0].tolist()) for row in model_inputs["input_ids"]]
         if b"raise after" in texts:
             raise KeyError("no such label")
-        pooled = self.scale * (outputs["states"] * mask[..., None]).sum(axis=1)
+        outputs["states"] *= mask[..., None]
+        pooled = self.scale * outputs["states"].sum(axis=1)
         answer = {"EMBEDDING": pooled, "LENGTH": mask.sum(axis=1)}
         for text, change in {
             b"drop after": {"EMBEDDING": pooled[1:]},

@@ -8,17 +8,18 @@ import ctypes
 import faulthandler
 import pkgutil
 import signal
+import socket
 import sys
 import traceback
 from collections.abc import Callable, Mapping
 from functools import partial
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tritonq_workers.processing import Processor, TensorSpec
+from tritonq_workers.processors import channel
 
 RETURNED, RAISED, MALFORMED = "returned", "raised", "malformed"
 """A reply is one of these, then the value or a message, and then a traceback or an empty string."""
@@ -41,8 +42,9 @@ class _Host:
         self._processor = made = kind(**arguments)
         return _declared(made.inputs), _declared(made.outputs), kind.postprocess is not Processor.postprocess
 
-    def run(self, method: str, *arguments: Any) -> dict[str, Any]:
-        returned = getattr(self._processor, method)(*arguments)
+    def run(self, method: str, *arguments: dict[str, NDArray[Any]]) -> dict[str, Any]:
+        writable = [{name: np.require(a, requirements="W") for name, a in each.items()} for each in arguments]
+        returned = getattr(self._processor, method)(*writable)
         if not isinstance(returned, Mapping):
             raise _Malformed(f"a {type(returned).__name__} is not a dict of arrays")
         return {str(name): _column(name, value) for name, value in returned.items()}
@@ -99,15 +101,15 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable()
     host = _Host()
-    with Connection(int(sys.argv[1])) as parent, contextlib.suppress(EOFError, ConnectionError):
+    with socket.socket(fileno=int(sys.argv[1])) as parent, contextlib.suppress(EOFError, ConnectionError):
         while True:
-            method, arguments, timeout = parent.recv()
+            method, arguments, timeout = channel.receive(parent)
             # This ends a hang even if it holds the GIL, and logs where it was.
             faulthandler.dump_traceback_later(timeout, exit=True)
             run = host.load if method == "load" else partial(host.run, method)
             reply = _reply(partial(run, *arguments))
             faulthandler.cancel_dump_traceback_later()
-            parent.send(reply)
+            channel.send(parent, reply)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,20 @@
 """The worker's side of one child process that holds a processor."""
 
 import contextlib
-import multiprocessing
 import signal
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
 from tritonq.core.tensors import DTYPES
 from tritonq_workers.planning.spec import TensorSpec
 from tritonq_workers.planning.view import Declaration
-from tritonq_workers.processors import child
+from tritonq_workers.processors import channel, child
 from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.failures import LONGEST_MESSAGE, Cause, Failure, ProcessorFault
 
@@ -46,7 +47,7 @@ class ProcessorProcess:
         self.close()
         subject = f"{self.name} cannot be loaded"
         try:
-            self._socket, theirs = multiprocessing.Pipe()
+            self._socket, theirs = socket.socketpair()
             with theirs:
                 command = [sys.executable, "-P", "-m", child.__name__, str(theirs.fileno())]
                 self._child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
@@ -102,16 +103,16 @@ class ProcessorProcess:
     ) -> Any:
         sent_at = time.monotonic()
         with contextlib.suppress(EOFError, OSError):
-            self._socket.send((method, arguments, timeout))
+            channel.send(self._socket, (method, arguments, timeout))
             # The child ends itself at the timeout, so the later limit here is only for one that is stopped.
-            while not (answered := self._socket.poll(POLL_SECONDS)):
+            while not (answered := wait([self._socket], POLL_SECONDS)):
                 if time.monotonic() - sent_at > (
                     _UNWANTED_SECONDS if is_unwanted() else timeout + _EXIT_SECONDS
                 ):
                     break
                 self._while_waiting()
             if answered:
-                return self._socket.recv()
+                return channel.receive(self._socket)
         is_late, code = time.monotonic() - sent_at >= timeout, self.close() or 0
         if is_late:
             message = f"{subject} gave no answer within {timeout:g} s (request_timeout)"
