@@ -64,7 +64,7 @@ class ResultBuffer:
                 self._pieces.append(_encoded(segment, segment.stop, encode_joined([outputs], segment.rows)))
             else:
                 self._answers.append(_Answer(segment, outputs, size))
-        self._note_time(call)
+        self._note_time(call.as_sent)
 
     def add_response(self, response: DecoupledResponse) -> None:
         call, outputs, parameters, final = response

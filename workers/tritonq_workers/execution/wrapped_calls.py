@@ -142,8 +142,7 @@ class ProcessedCall(Call):
             return result.failure
         if isinstance(result, Exception):
             raise result
-        if call := self._model_call:  # The times that are reported are Triton's.
-            self.sent_at, self.heard_at, self.whole = call.sent_at, call.heard_at, call.whole
+        self.whole = self.as_sent.whole
         return self._wrapping.trim(self, result)
 
     def _run(self, step: Callable[[ProcessorProcess], None], process: ProcessorProcess) -> None:
