@@ -37,11 +37,11 @@ class JobsFailed(Exception):
     """Marks the Celery task as failed. The jobs' own records already say so."""
 
 
-def run_task(runtime: Runtime, task_id: str, message_id: str) -> Summary:
+def run_task(runtime: Runtime, task_id: str, message_id: str, model: str) -> Summary:
     lease = runtime.new_lease(task_id)
     started_at = runtime.clock()
     try:
-        claim = lease.claim(message_id, runtime.sharing.allowed_models())
+        claim = lease.claim(message_id, runtime.hints(model))
         if not claim.pending:
             lease.finish()
             return {"skipped": "its jobs have ended"}
@@ -74,8 +74,8 @@ class _Task:
         self._triton_name = runtime.settings.triton_name(claim.model)
         offset = started_at - claim.now_ms / 1000  # From Redis's clock to ours.
         claimed = [_claimed(work, offset, runtime.clock) for work in claim.pending]
-        self._state = LeaseState(lease, claimed, claim.permits, started_at)
-        self._buffer = ResultBuffer(lease, claimed, runtime.clock)
+        self._state = LeaseState(lease, claimed, claim.calls, started_at)
+        self._buffer = ResultBuffer(lease, claimed, runtime.clock, runtime.leases)
         # A task runs one model version. Jobs with another pin are handed back when it finishes.
         self._pin = claimed[0].record.pin
         self._jobs = [job for job in claimed if job.record.pin == self._pin]
@@ -100,6 +100,7 @@ class _Task:
         version = self._pin.version if self._pin else self._options.version
         try:
             spec = self._find_model(version)
+            self._pool.check_transport(spec)
             wrapping = wrapping_of(self._runtime, self._claim.model, spec, self._settings)
         except Unavailable as why:
             self._lease.finish(TaskOutcome(pause=str(why)))
@@ -154,14 +155,13 @@ class _Task:
         )
         timeout_us = settings.triton_queue_timeout and round(1e6 * settings.triton_queue_timeout)
         scheduling = drop_none(priority=settings.triton_priority or None, timeout=timeout_us)
-        parameters = {**self._options.parameters, **scheduling}
         request = InferRequest(
-            spec.name, spec.version, self._options.outputs, parameters, tuple(trace_headers.items())
+            spec.name, spec.version, self._options.outputs, scheduling, tuple(trace_headers.items())
         )
         calls = CallContext(
             spec, self._pool, request, self._state.inbox, runtime.clock, sharing, wrapping.starter
         )
-        in_flight = InFlightCalls(runtime, calls, self._state, self._buffer)
+        in_flight = InFlightCalls(runtime, calls, self._claim, self._state, self._buffer)
         return TaskContext(
             self._claim, self._jobs, self._state, planner, in_flight, self._buffer, calls.clock
         )
