@@ -355,6 +355,27 @@ def test_nothing_is_padded_without_the_setting_and_doctor_suggests_it(served, cl
     assert "model 'padded' version 1 is ready" in [each["message"] for each in findings]
 
 
+def test_two_names_share_one_limit_also_for_jobs_that_came_before_the_worker(site, journal):
+    client, names = site.client(), ["bert", "first", "second"]
+    options = {"batch_size": 1, "parameters": journal.parameters(sleep=0.03)}
+
+    def run_all():
+        jobs = [client.submit(name, tokens(token_rows(3)), **options) for name in names]
+        return lambda: list(client.results(jobs, 60))
+
+    site.raw().sadd(site.key("gates"), "first")  # As when another of its tasks waits, so this one is parked.
+    site.raw().hset(site.key("permits:first"), "a task", "small 1")
+    wait = run_all()
+    assert site.raw().exists(site.key("parked:small:first"))
+    site.worker(
+        models={"first": {"triton_model": "bert", "max_in_flight": 1}, "second": {"triton_model": "bert"}}
+    )
+    wait()
+    run_all()()
+    assert [call["requests"] for call in journal.calls()] == [1] * 18
+    eventually(lambda: not site.lasting_keys())
+
+
 def test_a_second_name_has_its_triton_models_settings_but_not_its_padding():
     tables = {
         "bert": {"batch_size": 4, "retries": 1, "pad": PAD},

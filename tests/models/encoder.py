@@ -13,17 +13,17 @@ import triton_python_backend_utils as pb
 
 class TritonPythonModel:
     def execute(self, requests):
-        return [self.answer(request) for request in requests]
+        return [self.answer(request, len(requests)) for request in requests]
 
-    def answer(self, request):
+    def answer(self, request, batched_with):
         ids, mask = (
             pb.get_input_tensor_by_name(request, n).as_numpy() for n in ("input_ids", "attention_mask")
         )
-        told, started = json.loads(request.parameters()), time.time()
+        told = json.loads(request.parameters())
         time.sleep(told.get("sleep", 0))
         if "journal" in told:
             with Path(told["journal"]).open("a") as file:
-                call = {"rows": mask.sum(axis=1).tolist(), "width": ids.shape[1], "from": started}
+                call = {"rows": mask.sum(axis=1).tolist(), "width": ids.shape[1], "requests": batched_with}
                 file.write(json.dumps(call | {"to": time.time()}) + "\n")
         if ids.shape[1] > 300:
             return pb.InferenceResponse(error=pb.TritonError("too many tokens", pb.TritonError.INVALID_ARG))

@@ -34,6 +34,8 @@ class CatalogEntry(Struct, omit_defaults=True):
     """The most rows in one chunk, or False if a chunk is a whole job or sequence."""
     mixes_parameters: bool | None = None
     """The workers can run a task whose jobs have different parameters."""
+    permits_of: str | None = None
+    """The name whose permits it uses. All the names for one Triton model give the same."""
 
 
 class WorkerInfo(Struct):

@@ -10,6 +10,7 @@ import math
 import secrets
 import time
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from msgspec import structs
@@ -47,6 +48,7 @@ class Discovery:
         self._settings, self._redis, self._pools = runtime.settings, runtime.redis, runtime.pools
         self._runtime, self._triton_name = runtime, runtime.settings.triton_name
         self._pool, self._started_at = pool, started_at
+        self._same_model = cache(self._find_same_model)
         self._id, self._digest = secrets.token_hex(8), _digest(runtime.settings)
         self._stood_at = self._compared_at = -math.inf
         self._catalog_size = 0
@@ -84,6 +86,11 @@ class Discovery:
         """Returns the names by which jobs reach these models of the pool."""
         names = {*triton_names, *self._settings.models}
         return {name for name in names if self._is_ours(name) and self._triton_name(name) in triton_names}
+
+    def _find_same_model(self, name: str) -> list[str]:
+        """Returns all the names for this one's Triton model, with Triton's own first."""
+        in_triton = self._triton_name(name)
+        return sorted(self._names_for({in_triton}), key=lambda each: (each != in_triton, each))
 
     def _versions(self, name: str) -> list[str]:
         return self._pool.versions(self._triton_name(name))
@@ -133,7 +140,7 @@ class Discovery:
             "inputs": [_tensor_metadata(each, spec) for each in spec.inputs.values()],
             "outputs": [_tensor_metadata(each, spec) for each in spec.outputs.values()],
         }
-        self._entries[name] = _entry_with_limits(spec, replicas, self._settings)
+        self._entries[name] = _entry_with_limits(spec, replicas, self._settings, self._same_model(name))
         self._infos[name] = ModelInfo(
             name=name, ready=ready, versions=versions, config=_config_of(spec, config), metadata=metadata
         )
@@ -156,6 +163,7 @@ class Discovery:
 
     def _changed_entry(self, name: str, *, may_move: bool) -> CatalogEntry | None:
         entry = self._entries.get(name) or CatalogEntry(self._settings.of_model(name).queue)
+        entry.permits_of = self._same_model(name)[0] if name in self._settings.models else name
         if (stored := self._stored_entries.get(name)) is None:
             return entry
         entry = entry if may_move else structs.replace(entry, queue=stored.queue)
@@ -190,10 +198,14 @@ class Discovery:
                 kept.pop(name, None)
 
 
-def _entry_with_limits(spec: ModelSpec, replicas: int, worker_settings: WorkerSettings) -> CatalogEntry:
+def _entry_with_limits(
+    spec: ModelSpec, replicas: int, worker_settings: WorkerSettings, names: list[str]
+) -> CatalogEntry:
+    """`names` are all those for the Triton model. The lowest `max_in_flight` among them holds for each."""
     settings = worker_settings.of_model(spec.shown_name)
     entry = CatalogEntry(settings.queue, mixes_parameters=True)
-    entry.min_permits, entry.max_permits = permit_range(spec, max(1, replicas), settings)
+    strictest = min(map(worker_settings.of_model, names), key=lambda each: each.max_in_flight or math.inf)
+    entry.min_permits, entry.max_permits = permit_range(spec.wrapped or spec, max(1, replicas), strictest)
     entry.max_batch_size = spec.max_batch_size
     batch = min(spec.max_batch_size, settings.batch_size or spec.max_batch_size)
     batch = batch or worker_settings.declared_batch_size(spec.shown_name) or False

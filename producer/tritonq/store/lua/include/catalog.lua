@@ -23,6 +23,14 @@ function catalog.queue(model)
   return entry and entry.queue or 'default'
 end
 
+-- Several names for one Triton model use the permits, the parked tasks and the pause of one of them.
+function catalog.permit_owner(model)
+  local entry = catalog.entry(model)
+  return entry and entry.permits_of or model
+end
+
+function catalog.permits_key(kind, model) return script.key(kind, catalog.permit_owner(model)) end
+
 -- Holds the digest of the model settings that are in force, and when a worker last started with them.
 function catalog.settings_key() return script.key('discovery', 'settings') end
 

@@ -1,6 +1,7 @@
 -- A worker's lease on a task, and what happens to a task whose worker is lost.
 --
 -- Tasks that may crash a worker or Triton are quarantined: across all workers, only one runs at a time.
+local catalog = require 'catalog'
 local metrics = require 'metrics'
 local permits = require 'permits'
 local records = require 'records'
@@ -16,7 +17,8 @@ local leases, key, QUARANTINE_QUEUE = {}, script.key, script.key('suspects')
 function leases.hold_permits(task, calls)
   local class, count = permits.class(task), calls * task.cost
   task.calls = calls
-  redis.call('HSET', key('permits', task.model), task.id, class .. ' ' .. count .. ' ' .. (task.parent or ''))
+  local holding = class .. ' ' .. count .. ' ' .. (task.parent or '')
+  redis.call('HSET', catalog.permits_key('permits', task.model), task.id, holding)
   -- If a slice is short of permits, its job queues another, which waits ahead of jobs of lower priority.
   local is_short = class == permits.SLICE and math.ceil(count) < math.floor(permits.per_slice(task.model))
   if is_short then slices.release_slot(task) end
@@ -41,7 +43,7 @@ end
 
 function leases.drop(task)
   redis.call('ZREM', key('leases'), task.id)
-  redis.call('HDEL', key('permits', task.model), task.id)
+  redis.call('HDEL', catalog.permits_key('permits', task.model), task.id)
   if task.may_crash and task.token then redis.call('DEL', key('quarantine')) end
   for _, lock in ipairs(task.sequence_locks or {}) do redis.call('DEL', lock) end
   task.token, task.calls, task.sequence_locks = nil, nil, nil

@@ -1,4 +1,5 @@
 -- Drops waiting tasks whose jobs have all ended or are overdue, so that they hold up no later task.
+local catalog = require 'catalog'
 local leases = require 'leases'
 local messages = require 'messages'
 local script = require 'script'
@@ -28,7 +29,7 @@ end
 
 local function discard(task)
   messages.forget(task)
-  if task.woken then redis.call('DEL', script.key('woken', task.model)) end
+  if task.woken then redis.call('DEL', catalog.permits_key('woken', task.model)) end
   local open = task.open and script.get_json(task.open)
   if open and open.task == task.id then redis.call('DEL', task.open) end
   leases.close(task)

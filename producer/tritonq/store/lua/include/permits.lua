@@ -15,13 +15,13 @@ local permits = {EXCLUSIVE = EXCLUSIVE, SHARED = SHARED, SLICE = SLICE, MODELS_W
 
 function permits.class(task) return task.exclusive and EXCLUSIVE or task.parent and SLICE or SHARED end
 
-local function parked_key(class, model) return key('parked', class .. ':' .. model) end
+local function parked_key(class, model) return key('parked', class .. ':' .. catalog.permit_owner(model)) end
 
 -- Returns how many permits the model has, and how many of them slices may hold.
 function permits.limits(model)
   local entry = catalog.entry(model)
   if not (entry and entry.fewest) then return 1, 1 end
-  local learned = tonumber(redis.call('GET', key('limit', model))) or 0
+  local learned = tonumber(redis.call('GET', catalog.permits_key('limit', model))) or 0
   local limit = math.min(math.max(learned, entry.fewest), entry.most)
   return limit, math.max(1, limit - 1)
 end
@@ -49,13 +49,13 @@ end
 -- Returns how many permits a task of each class could get now, and how many are `held`.
 function permits.free(model)
   local held = {[EXCLUSIVE] = 0, [SHARED] = 0, [SLICE] = 0}
-  for _, holder in ipairs(redis.call('HVALS', key('permits', model))) do
+  for _, holder in ipairs(redis.call('HVALS', catalog.permits_key('permits', model))) do
     local class, count = holder:match('(%a+) (%S+)')
     held[class] = held[class] + count
   end
   local all_held = held[EXCLUSIVE] + held[SHARED] + held[SLICE]
   local idle = all_held == 0
-  local pause = script.get_json(key('pause', model))
+  local pause = script.get_json(catalog.permits_key('pause', model))
   if pause or held[EXCLUSIVE] > 0 then
     local trial = idle and script.now >= pause.over_at and 1 or 0
     return {[EXCLUSIVE] = trial, [SHARED] = trial, [SLICE] = trial, held = all_held}
@@ -70,7 +70,7 @@ end
 
 -- Returns whether a slice of this job is running.
 function permits.held_for(job)
-  return table.concat(redis.call('HVALS', key('permits', job.model))):find(job.id, 1, true) ~= nil
+  return table.concat(redis.call('HVALS', catalog.permits_key('permits', job.model))):find(job.id, 1, true) ~= nil
 end
 
 -- Returns the id and the rank of the first parked task of a class.
@@ -83,11 +83,12 @@ function permits.park(task)
   messages.forget(task)
   tasks.save(task)
   redis.call('ZADD', parked_key(permits.class(task), task.model), tasks.rank(task), task.id)
-  redis.call('SADD', permits.MODELS_WITH_PARKED, task.model)
+  redis.call('SADD', permits.MODELS_WITH_PARKED, catalog.permit_owner(task.model))
 end
 
 -- Sends the first parked task that can get a permit. Its claim wakes the next, so no message is sent in vain.
 function permits.wake(model)
+  model = catalog.permit_owner(model)
   if redis.call('SISMEMBER', permits.MODELS_WITH_PARKED, model) == 0 then return end
   local free, best, any_parked = permits.free(model), {rank = math.huge}, false
   for _, class in ipairs({EXCLUSIVE, SHARED, SLICE}) do
@@ -99,20 +100,20 @@ function permits.wake(model)
   end
   if not any_parked then return redis.call('SREM', permits.MODELS_WITH_PARKED, model) end
   if not best.id or free[best.class] <= 0 then return end
-  if best.rank >= (tonumber(redis.call('GET', key('woken', model))) or math.huge) then return end
+  if best.rank >= (tonumber(redis.call('GET', catalog.permits_key('woken', model))) or math.huge) then return end
 
   local task, newer = tasks.find(best.id)
   if newer then return end
   redis.call('ZREM', parked_key(best.class, model), best.id)
   if not task then return permits.wake(model) end
-  redis.call('SET', key('woken', model), best.rank, 'PX', WAKE_PATIENCE)
+  redis.call('SET', catalog.permits_key('woken', model), best.rank, 'PX', WAKE_PATIENCE)
   task.woken = true
   messages.send(task, task.lost_leases > 0)
 end
 
 -- Sends a task to Celery if a permit is free and no other task waits for one. Otherwise parks it.
 function permits.send_or_park(task)
-  local first_in_line = redis.call('SISMEMBER', permits.MODELS_WITH_PARKED, task.model) == 0
+  local first_in_line = redis.call('SISMEMBER', permits.MODELS_WITH_PARKED, catalog.permit_owner(task.model)) == 0
   if first_in_line and permits.free(task.model)[permits.class(task)] > 0 then
     return messages.send(task, task.lost_leases > 0)
   end

@@ -80,7 +80,7 @@ function states.waiting_reason(job)
   if redis.call('EXISTS', key('consumed', queue)) == 0 then
     return "no worker is consuming queue '" .. queue .. "': start one with `tritonq worker`"
   end
-  local pause = script.get_json(key('pause', job.model))
+  local pause = script.get_json(catalog.permits_key('pause', job.model))
   return pause and pause.reason or job.detail
 end
 

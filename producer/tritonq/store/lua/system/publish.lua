@@ -4,6 +4,7 @@
 --   of the caller's). Returns the number of models in the catalog.
 local catalog = require 'catalog'
 local messages = require 'messages'
+local permits = require 'permits'
 local script = require 'script'
 local tasks = require 'tasks'
 
@@ -19,12 +20,27 @@ local function reroute(model)
   end
 end
 
+-- A name has permits of its own until the catalog says otherwise, as when its jobs come before any worker.
+local function give_up_own_permits(model)
+  redis.call('DEL', key('permits', model))
+  redis.call('SREM', permits.MODELS_WITH_PARKED, model)
+  for _, class in ipairs({permits.EXCLUSIVE, permits.SHARED, permits.SLICE}) do
+    local parked = key('parked', class .. ':' .. model)
+    for _, id in ipairs(redis.call('ZRANGE', parked, 0, -1)) do
+      local task = tasks.find(id)
+      if task then permits.park(task) end
+    end
+    redis.call('DEL', parked)
+  end
+end
+
 -- While workers with two settings files run, only those with the newer one move a model.
 local newest = next(args.entries) and script.get_json(catalog.settings_key())
 for model, entry in pairs(args.entries) do
   local old_queue = catalog.queue(model)
   if newest and newest.digest ~= args.settings and catalog.entry(model) then entry.queue = old_queue end
   catalog.update(model, entry)
+  if catalog.permit_owner(model) ~= model then give_up_own_permits(model) end
   if entry.queue ~= old_queue then reroute(model) end
 end
 for model, text in pairs(args.model_info) do redis.call('HSET', MODEL_INFO, model, text) end

@@ -61,7 +61,7 @@ end
 
 if not repeated then
   messages.forget(task)
-  if task.woken then redis.call('DEL', key('woken', task.model)) end
+  if task.woken then redis.call('DEL', catalog.permits_key('woken', task.model)) end
   task.woken = nil
   local free = permits.free(task.model)
   local calls, cost = grant(free[permits.class(task)])

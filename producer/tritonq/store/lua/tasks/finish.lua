@@ -1,5 +1,6 @@
 -- Ends a task. Its uncommitted rows become new tasks, so a worker cannot drop a row by forgetting it.
 -- Arguments: task, token, and outcome (a `TaskOutcome`).
+local catalog = require 'catalog'
 local leases = require 'leases'
 local metrics = require 'metrics'
 local permits = require 'permits'
@@ -18,12 +19,12 @@ if not task then return end
 
 for field, amount in pairs(outcome.counts or {}) do metrics.count(task.model, field, amount) end
 if outcome.pause then
-  local last = script.get_json(key('pause', task.model))
+  local last = script.get_json(catalog.permits_key('pause', task.model))
   local length = math.min(LONGEST_PAUSE, last and 2 * last.length or FIRST_PAUSE)
   local pause = {reason = outcome.pause, length = length, over_at = now + length}
-  redis.call('SET', key('pause', task.model), cjson.encode(pause), 'PX', PAUSE_KEPT)
+  redis.call('SET', catalog.permits_key('pause', task.model), cjson.encode(pause), 'PX', PAUSE_KEPT)
 elseif outcome.reached_triton then
-  redis.call('DEL', key('pause', task.model))
+  redis.call('DEL', catalog.permits_key('pause', task.model))
 end
 leases.drop(task)
 
