@@ -37,6 +37,8 @@ def start_call(context: CallContext, replica: Replica, chunk: Chunk, timeout: fl
     if own := InferenceOptions.decode(chunk.job.record.request).parameters:
         request = context.request._replace(parameters={**own, **context.request.parameters})
         context = context._replace(request=request)
+    if context.start_wrapped and chunk.job.record.id:  # A probe has no job, and goes straight to Triton.
+        return context.start_wrapped(context, replica, chunk, timeout)
     kind: type[Call] = DecoupledCall if context.spec.decoupled else UnaryCall
     if chunk.kind is ChunkKind.SEQUENCE:
         kind = SequenceCall

@@ -1,6 +1,7 @@
 -- A worker's lease on a task, and what happens to a task whose worker is lost.
 --
 -- Tasks that may crash a worker or Triton are quarantined: across all workers, only one runs at a time.
+local catalog = require 'catalog'
 local metrics = require 'metrics'
 local permits = require 'permits'
 local records = require 'records'
@@ -18,7 +19,7 @@ function leases.hold_permits(task, calls)
   task.calls = calls
   -- The first number is for earlier releases, which know only whole permits.
   local holder = table.concat({class, math.ceil(count), count, task.parent}, ' ')
-  redis.call('HSET', key('permits', task.model), task.id, holder)
+  redis.call('HSET', catalog.permits_key('permits', task.model), task.id, holder)
   -- If a slice is short of permits, its job queues another, which waits ahead of jobs of lower priority.
   local is_short = class == permits.SLICE and math.ceil(count) < math.floor(permits.per_slice(task.model))
   if is_short then slices.release_slot(task) end
@@ -43,7 +44,7 @@ end
 
 function leases.drop(task)
   redis.call('ZREM', key('leases'), task.id)
-  redis.call('HDEL', key('permits', task.model), task.id)
+  redis.call('HDEL', catalog.permits_key('permits', task.model), task.id)
   if task.may_crash and task.token then redis.call('DEL', key('quarantine')) end
   for _, lock in ipairs(task.sequence_locks or {}) do redis.call('DEL', lock) end
   task.token, task.calls, task.sequence_locks = nil, nil, nil
