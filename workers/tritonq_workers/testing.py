@@ -9,9 +9,10 @@ from typing import Any, Self
 
 from tritonq import Client
 from tritonq_workers.devstack import StackError
+from tritonq_workers.devstack.backends import served_models
 from tritonq_workers.devstack.group import running
 from tritonq_workers.devstack.redis import RedisServer
-from tritonq_workers.devstack.repository import model_names, model_packages
+from tritonq_workers.devstack.repository import model_names
 from tritonq_workers.devstack.services import Flower, Gateway, Worker
 from tritonq_workers.devstack.triton import TritonServer
 
@@ -67,7 +68,8 @@ class Stack:
         with ExitStack() as opened:
             folder = Path(self._logs or opened.enter_context(TemporaryDirectory(prefix="tritonq-")))
             redis = RedisServer(folder)
-            triton = TritonServer(self._models, folder, packages=model_packages(self._models))
+            served = served_models(self._models)
+            triton = TritonServer(self._models, folder, packages=served.packages, args=served.args)
             self.redis_url, self.triton_url = redis.url, triton.url
             inherited = [name for name in os.environ if name.startswith("TRITONQ_") and "_STACK_" not in name]
             self.env = {

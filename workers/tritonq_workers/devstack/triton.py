@@ -14,10 +14,19 @@ from tritonq_workers.devstack.triton_wheel import install_triton
 
 # A line of level E from Triton, or from the library that parses config.pbtxt.
 _LOGGED_ERROR = re.compile(r'(?:E\d{4} \S+ \d+ \S+|\[libprotobuf ERROR \S+)\] "?(.*?)"?')
+FULL_TRITON = (
+    "The local Triton serves only Python and ONNX models. For others, put a tritonserver on PATH."
+)
 _REMEDIES = {
     "No module named": "List the models' packages in requirements.txt, at the top of the model repository.",
-    "backend library": "NVIDIA's wheel has only the Python backend: put a full tritonserver on PATH.",
+    "backend library": FULL_TRITON,
+    "no GPUs are available": "Take KIND_GPU out of the model's instance_group, and Triton uses what there is.",
 }
+
+
+def own_tritonserver() -> Path | None:
+    """Returns the user's own Triton, which is preferred to NVIDIA's wheel."""
+    return StackSettings.load().tritonserver or on_path("tritonserver")
 
 
 class TritonServer(Process):
@@ -60,7 +69,7 @@ class TritonServer(Process):
         ]
         # Without this, models leave __pycache__ folders in the user's repository.
         env = {"PYTHONDONTWRITEBYTECODE": "1", **self._env}
-        if own := StackSettings.load().tritonserver or on_path("tritonserver"):
+        if own := own_tritonserver():
             if self._packages:
                 say(f"{own} has a Python of its own: install the models' packages there.")
             return [str(own), *options], env

@@ -17,6 +17,7 @@ _WHEEL = "nvidia-pytriton==0.7.0"
 _PYTHON = "3.12"
 # With NumPy 2 this Triton answers with tensors of the right shape and no bytes, and reports no error.
 _NUMPY = "numpy<2"
+_ONNX_BACKEND = Path(__file__).with_name("onnx_backend.py")
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,10 @@ def install_triton(packages: Sequence[str]) -> InstalledTriton:
     wanted = [_NUMPY, *packages]
     models = install_once("model-packages", [python.name, *wanted], lambda it: _make_venv(python, wanted, it))
     server = wheel / "pytriton" / "tritonserver"
+    sources = [wheel.name, _ONNX_BACKEND.read_text(encoding="utf-8")]
+    backends = install_once("backends", sources, lambda folder: _gather_backends(server, folder))
     return InstalledTriton(
-        command=[f"{server}/bin/tritonserver", f"--backend-directory={server}/backends"],
+        command=[f"{server}/bin/tritonserver", f"--backend-directory={backends}"],
         env={
             # The process that runs a model takes its packages from the first python3 on PATH.
             "PATH": _ahead_of("PATH", models / "bin"),
@@ -63,6 +66,12 @@ def _unpack(python: Path, folder: Path) -> None:
     # Link only this library, since the others in its folder would shadow the system's own.
     library = f"libpython{_PYTHON}.so.1.0"
     (folder / "nvidia_pytriton.libs" / library).symlink_to(python / "lib" / library)
+
+
+def _gather_backends(server: Path, folder: Path) -> None:
+    (folder / "python").symlink_to(server / "backends" / "python")
+    (folder / "onnxruntime").mkdir()
+    shutil.copyfile(_ONNX_BACKEND, folder / "onnxruntime" / "model.py")
 
 
 def _make_venv(python: Path, packages: Sequence[str], folder: Path) -> None:

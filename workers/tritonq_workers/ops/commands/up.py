@@ -12,18 +12,16 @@ import typer
 
 from tritonq import Client, InvalidSettings
 from tritonq_workers.devstack import StackError
+from tritonq_workers.devstack.backends import served_models
 from tritonq_workers.devstack.cache import say
 from tritonq_workers.devstack.group import interrupt_on_signals, running
 from tritonq_workers.devstack.process import Process
 from tritonq_workers.devstack.redis import RedisServer
-from tritonq_workers.devstack.repository import SAMPLE_MODELS, model_names, model_packages
+from tritonq_workers.devstack.repository import SAMPLE_MODELS
 from tritonq_workers.devstack.services import Flower, Gateway, Worker
 from tritonq_workers.devstack.settings import StackSettings
 from tritonq_workers.devstack.triton import TritonServer
 from tritonq_workers.settings import WorkerSettings
-
-# Triton loads every model at the start, and `tritonq models load` can reload an edited one.
-_RELOADABLE = ("--model-control-mode=explicit", "--load-model=*")
 
 
 def _port_of(what: str) -> Any:
@@ -65,11 +63,11 @@ def up(
 
     if "triton_url" not in settings.model_fields_set:
         models = models or SAMPLE_MODELS
-        names, packages = model_names(models), model_packages(models)
-        triton = TritonServer(models, folder, port=triton_port, packages=packages, args=_RELOADABLE)
+        served = served_models(models)
+        triton = TritonServer(models, folder, port=triton_port, packages=served.packages, args=served.args)
         servers.append(triton)
         env["TRITONQ_TRITON_URL"] = triton.url
-        shown["Triton"] = f"{triton.url} (serves {', '.join(names)})"
+        shown["Triton"] = f"{triton.url} (serves {', '.join(served.names)})"
     elif models:
         raise InvalidSettings(
             "--models starts a Triton, but triton_url (TRITONQ_TRITON_URL) names one: leave out one of them"
