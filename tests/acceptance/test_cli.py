@@ -233,3 +233,18 @@ def test_ctrl_c_at_the_progress_bar_leaves_the_job_and_says_how_to_get_back(trit
     (job,) = no_worker.client().jobs()
     assert f"tritonq result {job.id} -o 'my out.npy'" in read_until(b"tritonq cancel")
     assert (process.wait(), no_worker.client().job(job.id).status().state) == (130, "queued")
+
+
+def test_a_shared_input_needs_no_column_and_an_output_gives_its_top_classes(tritonq):
+    ran = tritonq(
+        "submit text in.txt --shared TIMES=2 --shared END=07 --class-count LENGTH=1 -o -", txt="ab\n"
+    )
+    assert ran.records[0]["outputs"] == {"REPEATED": ["abab07"], "LENGTH": ["2:0"], "LONGEST": [2]}
+    for option, words in [
+        ("--shared TIMES", "INPUT=VALUE"),
+        ("--shared TIMES=two", "must be a number"),
+        ("--shared TIME=2", "did you mean 'TIMES'"),
+        ("--class-count 5", "OUTPUT=N"),
+    ]:
+        ran = tritonq(f"submit text in.txt {option}")
+        assert (ran.code, words in ran.err) == (2, True)

@@ -68,7 +68,7 @@ def sized(shape, size, datatype="FP32"):
         (request(deadline="soon"), "deadline must be seconds"),
         (request(metadata={"a": float("nan")}), "metadata"),
         (request(outputs=["Y"]) | {"outputs": [{"name": "Z"}]}, "options.outputs contradicts"),
-        (request() | {"outputs": [{"name": "Y", "parameters": {"classification": 3}}]}, "does not classify"),
+        (request() | {"outputs": [{"name": "Y", "parameters": {"classification": -3}}]}, "classification"),
     ],
 )
 def test_a_bad_body_is_a_400_that_names_the_cause(http, body, cause):

@@ -117,10 +117,12 @@ def _progress_bar() -> Iterator[Callable[[JobStatus], None]]:
 
 
 def _groups(service: JobService, record: JobRecord) -> Iterator[RowGroup]:
-    job, wanted = Job(service, record.id), InferenceOptions.decode(record.request).outputs
+    options = InferenceOptions.decode(record.request)
+    job, wanted = Job(service, record.id), options.outputs
     models = [model for model in service.models() if model.name == record.model]
     declared = [each for model in models for each in model.metadata.get("outputs", ())]
     fixed = any(each["shape"][:1] != [-1] for each in declared if not wanted or each["name"] in wanted)
+    fixed = fixed or bool(options.class_count)
     fixed = fixed and not record.responses and run(service.reader(0).is_whole(record.id))
     if record.state == "succeeded":
         return from_parts(job.stream(), decoupled=bool(record.responses), fixed=fixed)

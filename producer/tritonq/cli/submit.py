@@ -15,7 +15,7 @@ from tritonq.cli.exits import INTERRUPTED
 from tritonq.cli.jobs import AsJson, Only, Timeout, connect, show
 from tritonq.cli.lines import naming_lines, to_runs
 from tritonq.cli.reading import read_file
-from tritonq.cli.reading.source import LABELS, Contents, Format, Hints, targets_of
+from tritonq.cli.reading.source import LABELS, Contents, Format, Hints, Target, targets_of
 from tritonq.cli.terminal import say
 from tritonq.cli.writing import STDOUT, check_destination
 from tritonq.client.service import JobService
@@ -67,6 +67,12 @@ def submit(
     decimal: Annotated[str | None, _file("The decimal mark: . or ,")] = None,
     encoding: Annotated[str | None, _file("If it is not Unicode, such as cp1252.")] = None,
     version: Annotated[str | None, _job("The model's version.")] = None,
+    shared: Annotated[
+        list[str] | None, _job("An input with one value for all rows. Repeatable.", metavar="INPUT=VALUE")
+    ] = None,
+    class_count: Annotated[
+        list[str] | None, _job("Gives an output's top N classes. Repeatable.", metavar="OUTPUT=N")
+    ] = None,
     parameter: Annotated[
         list[str] | None, _job("For the model. Repeatable.", "--parameter", "-p", metavar="NAME=VALUE")
     ] = None,
@@ -89,9 +95,10 @@ def submit(
         decimal=_decimal(decimal),
         header_line=header_line,
     )
-    options = {
+    options: dict[str, Any] = {
         "version": version,
         "outputs": only or None,
+        "class_count": dict(map(_class_count, class_count or ())),
         "parameters": dict(map(_parameter, parameter or ())),
         "batch_size": batch_size,
         "priority": priority.value,
@@ -106,7 +113,9 @@ def submit(
         known = _look_up(service, model)
         if known and output and output.suffix.lower() == ".npy":
             _check_one_array(known, only or ())
-        contents = read_file(file, targets_of(known, batch_size) if known else [], hints)
+        targets = targets_of(known, batch_size) if known else []
+        options["shared"] = dict(_shared(option, targets) for option in shared or ())
+        contents = read_file(file, [each for each in targets if each.name not in options["shared"]], hints)
         for note in contents.notes:
             say(f"{file}: {note}")
         job_id = _store(service, model, file, contents, options)
@@ -182,6 +191,30 @@ def _decimal(given: str | None) -> str | None:
     if given not in (None, ".", ","):
         raise InvalidInput(f"--decimal must be . or , and not {given!r}")
     return given
+
+
+def _shared(option: str, targets: Sequence[Target]) -> tuple[str, Any]:
+    """The value is JSON for a numeric input. For an input of unknown type, it is text unless it is JSON."""
+    name, has_value, text = option.partition("=")
+    if not has_value:
+        raise InvalidInput(f"--shared must be INPUT=VALUE, not {option!r}")
+    if targets and name not in (names := [each.name for each in targets]):
+        raise InvalidInput(f"--shared: the model has no input {name!r}{did_you_mean(name, names)}")
+    target = next((each for each in targets if each.name == name), Target())
+    if target.datatype != "BYTES":
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(value := json.loads(text), bool | int | float | list):
+                return name, value
+    if target.numeric:
+        raise InvalidInput(f"--shared {name} must be a number or a list such as [1, 2], not {text!r:.80}")
+    return name, text
+
+
+def _class_count(option: str) -> tuple[str, int]:
+    name, _, count = option.rpartition("=")
+    if not (name and count.isdecimal() and len(count) < 19):
+        raise InvalidInput(f"--class-count must be OUTPUT=N, such as logits=5, not {option!r}")
+    return name, int(count)
 
 
 def _parameter(option: str) -> tuple[str, Any]:

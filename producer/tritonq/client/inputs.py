@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tritonq.client.tables import NullValue, from_series, table_columns
 from tritonq.core.codec import UNNAMED
 from tritonq.core.errors import InvalidInput
 from tritonq.core.tensors import DATATYPES, Array, Column, bytes_array
@@ -24,7 +25,15 @@ class _Uneven(_BadValue):
     pass
 
 
-def to_columns(inputs: object) -> dict[str, Column]:
+class Matrix(dict[str, Column]):
+    """A table's columns, in its order, where all have one number a row or all have one text."""
+
+
+def to_columns(inputs: object, max_tensors: float = np.inf) -> dict[str, Column]:
+    """A table is one bare tensor if its columns cannot be inputs, for their names or their number."""
+    table = table_columns(inputs)
+    if table and len(table) <= max_tensors and all(_is_name(name) for name, _ in table):
+        return _from_table(table)
     if isinstance(inputs, _TEXT):
         raise InvalidInput("inputs is a bare string: for one row of text, pass a list that holds it")
     if not isinstance(inputs, Mapping):
@@ -36,16 +45,61 @@ def to_columns(inputs: object) -> dict[str, Column]:
     if not inputs:
         raise InvalidInput("inputs is empty: name at least one of the model's inputs")
     for name in inputs:
-        if not (isinstance(name, str) and 0 < len(name) <= 256 and name.isprintable()):
+        if not _is_name(name):
             raise InvalidInput(f"an input's name must be printable text of 1 to 256 characters: {name!r:.80}")
     return {name: _column(name, inputs[name]) for name in sorted(inputs)}
+
+
+def to_shared(shared: Mapping[str, Any]) -> dict[str, Array]:
+    """Returns each shared input as an array of one row."""
+    rows = {}
+    for name in sorted(shared):
+        try:
+            rows[name] = _array(from_series(shared[name]))[None]
+        except _BadValue as problem:
+            raise InvalidInput(f"shared input {name!r} {problem}") from None
+        except NullValue:
+            raise InvalidInput(f"shared input {name!r} holds a null: fill it") from None
+    return rows
 
 
 def describe(name: str) -> str:
     return "the input" if name == UNNAMED else f"input {name!r}"
 
 
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and 0 < len(name) <= 256 and name.isprintable()
+
+
+def _from_table(table: list[tuple[str, Any]]) -> dict[str, Column]:
+    columns: dict[str, Column] = {}
+    for name, series in table:
+        if name in columns:
+            raise InvalidInput(f"the table has several columns named {name!r}: rename all but one")
+        columns[name] = _column(name, series)
+    kinds = {
+        c.dtype.hasobject if isinstance(c, np.ndarray) and c.ndim == 1 else None for c in columns.values()
+    }
+    return Matrix(columns) if kinds in ({True}, {False}) else dict(sorted(columns.items()))
+
+
+def _without_nulls(name: str, value: Any) -> Any:
+    where = ""
+    try:
+        for label, series in table_columns(value) or ():
+            where = f" in column {label!r:.80}"
+            from_series(series)
+        return from_series(value)
+    except NullValue as null:
+        raise InvalidInput(
+            f"{describe(name)}, row {null.row}, holds a null{where}: fill the nulls, or drop their rows",
+            row=null.row,
+        ) from None
+
+
 def _column(name: str, value: Any) -> Column:
+    if type(value) is not np.ndarray:
+        value = _without_nulls(name, value)
     try:
         array = _array(value)
     except _BadValue as problem:

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tritonq.client.inputs import to_columns
+from tritonq.client.inputs import to_columns, to_shared
 from tritonq.client.upload import Upload
 from tritonq.core.codec import encode_index
 from tritonq.core.errors import InvalidInput, StoreUnavailable
@@ -32,11 +32,13 @@ class Submission:
         self._settings, self._options = settings, options
         self._common = replace(common_fields(model, options), tenant=tenant, trace=_current_trace())
         self._sequence_ids = sequence_ids(options)
+        self._shared = to_shared(shared) if (shared := options.get("shared")) else None
         self._jobs: list[tuple[NewJob, Upload]] = []
 
     def add(self, inputs: object, idempotency_key: object, metadata: object) -> str:
         """Returns the id that the job will have, unless its idempotency key finds an earlier job."""
-        upload = Upload(to_columns(inputs), self._settings, self._sequence_ids)
+        columns = to_columns(inputs, self._settings.max_tensors)
+        upload = Upload(columns, self._settings, self._sequence_ids, self._shared)
         job = NewJob(_new_id(), upload.rows, upload.bytes, len(upload.starts) - 1, upload.lengths)
         if self._sequence_ids is not None:
             job.sequences = len(set(self._sequence_ids))

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from tritonq.client.inputs import Matrix
 from tritonq.core.codec import BLOCK_BYTES, SORTABLE_ROWS, Block, SequenceId
 from tritonq.core.errors import InvalidInput
 from tritonq.core.settings import MIB, ClientSettings
-from tritonq.core.tensors import Array, Column, row_sizes
+from tritonq.core.tensors import Array, Column, row_sizes, size_of
 
 LARGEST_ROW = 256 * MIB
+_LARGEST_SHARED = 64 * MIB
 _RAGGED_FRAMING = 64
 _MOST_CUTS = 1024
 _Ids = Sequence[SequenceId]
@@ -22,9 +24,13 @@ class Upload:
     """A job's input, checked against the limits and laid out in blocks that are encoded one at a time."""
 
     def __init__(
-        self, columns: dict[str, Column], settings: ClientSettings, sequence_ids: _Ids | None = None
+        self,
+        columns: dict[str, Column],
+        settings: ClientSettings,
+        sequence_ids: _Ids | None = None,
+        shared: dict[str, Array] | None = None,
     ) -> None:
-        self._columns = columns
+        self._columns, self._shared, self._matrix = columns, shared, type(columns) is Matrix
         self.rows = max(map(len, columns.values()))
         uneven = min(map(len, columns.values())) < self.rows
         self.lengths = {name: len(column) for name, column in columns.items()} if uneven else None
@@ -48,6 +54,10 @@ class Upload:
             self.bytes = int(sizes.sum())
             _check("bytes", self.bytes, settings.max_job_bytes, "max_job_bytes")
             self.starts = self._sized_starts(sizes)
+        if shared:
+            self.bytes += _shared_bytes(shared, columns)
+            _check("inputs", len(columns) + len(shared), settings.max_tensors, "max_tensors")
+            _check("bytes", self.bytes, settings.max_job_bytes, "max_job_bytes")
 
     @property
     def cuts(self) -> list[int]:
@@ -57,7 +67,7 @@ class Upload:
 
     def only_block(self) -> bytes:
         """Encodes an input that is one block and has no sequences."""
-        return b"".join(Block(self._columns).buffers())
+        return b"".join(Block(self._columns, None, (), self._shared, self._matrix).buffers())
 
     def blocks(self) -> Iterator[list[Any]]:
         """Encodes the blocks, each as a list of buffers."""
@@ -65,7 +75,8 @@ class Upload:
             rows = None if self._order is None else self._order[start:stop]
             tensors = {name: _take(column, start, stop, rows) for name, column in self._columns.items()}
             first, last = (bisect_left(self._sequences, at, key=lambda s: s[1]) for at in (start, stop))
-            yield Block(tensors, rows, self._sequences[first:last]).buffers()
+            shared = None if start else self._shared
+            yield Block(tensors, rows, self._sequences[first:last], shared, self._matrix).buffers()
 
     def _gather_sequences(self, sequence_ids: _Ids) -> None:
         """Puts each sequence's steps next to each other, so that it is one span of positions."""
@@ -108,6 +119,17 @@ def _take(column: Column, start: int, stop: int, rows: Array | None) -> Column:
     if rows is None:
         return column[start:stop]
     return [column[row] for row in rows] if isinstance(column, list) else column[rows]
+
+
+def _shared_bytes(shared: dict[str, Array], columns: dict[str, Column]) -> int:
+    for name in shared.keys() & columns.keys():
+        raise InvalidInput(f"{name!r} is both an input and shared: give it in one place")
+    if (size := sum(map(size_of, shared.values()))) > _LARGEST_SHARED:
+        raise InvalidInput(
+            f"the shared inputs have {size:,} bytes, over the limit of {_LARGEST_SHARED:,}: give each the "
+            "value of one row"
+        )
+    return size
 
 
 def _check(what: str, amount: int, limit: int, setting: str) -> None:

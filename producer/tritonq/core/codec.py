@@ -44,6 +44,8 @@ class _Stored(Struct, gc=False):
             fields["tensors"] = {name: _unpack(packed) for name, packed in fields["tensors"].items()}
             if "rows" in fields:
                 fields["rows"] = np.frombuffer(fields["rows"], "<u4")
+            if "shared" in fields:
+                fields["shared"] = {name: _unpack(packed) for name, packed in fields["shared"].items()}
             if "response" in fields:
                 fields["response"] = ResponseInfo(**fields["response"])
             if len(fields) == 1 and (layout := _layout_of([fields["tensors"]])):
@@ -62,10 +64,19 @@ class Block(_Stored):
     rows: Array | None = None
     sequences: Sequence[tuple[SequenceId, int, int]] = ()
     """The id and the span of each sequence that starts in this block."""
+    shared: dict[str, Array] | None = None
+    """In a job's first block, each shared input as one row."""
+    matrix: bool = False
+    """The tensors are a table's columns, in its order, and side by side they would make one tensor."""
 
     def buffers(self) -> list[Any]:
         """Returns the stored form in parts, some of which may be views of the tensors."""
-        return _encode([self.tensors], self.rows, {"sequences": self.sequences} if self.sequences else {})
+        fields: dict[str, Any] = {"sequences": self.sequences} if self.sequences else {}
+        if self.shared:
+            fields["shared"] = {name: _pack(row) for name, row in self.shared.items()}
+        if self.matrix:
+            fields["matrix"] = True
+        return _encode([self.tensors], self.rows, fields)
 
 
 class ResponseInfo(NamedTuple):

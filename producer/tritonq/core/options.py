@@ -31,7 +31,9 @@ class JobOptions(TypedDict, total=False):
     """The keyword arguments of `submit`. `docs/python.md` explains each."""
 
     version: int | str | None
+    shared: Mapping[str, Any] | None
     outputs: Sequence[str] | None
+    class_count: Mapping[str, int] | None
     parameters: Mapping[str, bool | int | float | str] | None
     batch_size: int | None
     priority: Literal["high", "normal", "low"] | None
@@ -55,6 +57,9 @@ class InferenceOptions(Struct, frozen=True):
     batch_size: int | None = None
     skip_bad_rows: bool = False
     keep_sequence_ids: bool = False
+    shared: Sequence[str] = ()
+    """The names of the shared inputs. Their values are in the job's first block."""
+    class_count: Mapping[str, int] = field(default_factory=dict)
 
     def encode(self) -> str:
         return to_json({name: value for name in self.__struct_fields__ if (value := getattr(self, name))})
@@ -105,6 +110,8 @@ def _checked_fields(model: object, options: Mapping[str, Any]) -> CommonFields:
         batch_size=whole_number("batch_size", given["batch_size"]) if "batch_size" in given else None,
         skip_bad_rows=_choice("on_row_error", given.get("on_row_error", "fail"), "fail", "skip") == "skip",
         keep_sequence_ids=_keeps_sequence_ids(given),
+        shared=sorted(text("a shared input's name", name) for name in _by_name("shared", given)),
+        class_count=_class_count(given),
     )
     notify = drop_none(webhook=_webhook(given.get("webhook")), on_done=_signature(given.get("on_done")))
     return CommonFields(
@@ -221,6 +228,22 @@ def _outputs(value: object) -> list[str]:
     if not isinstance(value, list | tuple | set | frozenset) or not value:
         raise InvalidInput(f"outputs must be a list of output names, or None for all, not {value!r:.80}")
     return sorted({text("an output's name", name) for name in value})
+
+
+def _by_name(option: str, given: Mapping[str, Any]) -> Mapping[Any, Any]:
+    if not isinstance(value := given.get(option, {}), Mapping):
+        raise InvalidInput(f"{option} must be a dict by tensor name, not {value!r:.80}")
+    return value
+
+
+def _class_count(given: Mapping[str, Any]) -> dict[str, int]:
+    counts = {
+        text("an output's name", name): whole_number(f"class_count of {name!r}", count)
+        for name, count in _by_name("class_count", given).items()
+    }
+    for name in counts.keys() - set(given.get("outputs", counts)):
+        raise InvalidInput(f"class_count names {name!r}, which outputs leaves out: add it there")
+    return dict(sorted(counts.items()))
 
 
 def _parameters(value: object) -> dict[str, Any]:

@@ -119,10 +119,14 @@ def job_options(request: InferenceRequest, version: str | None, key: str | None)
         )
     if not isinstance(parameters.pop("binary_data_output", False), bool):
         raise invalid("parameter 'binary_data_output' must be true or false")
+    if isinstance(shared := options.get("shared"), dict):
+        options["shared"] = {name: _shared_value(name, value) for name, value in shared.items()}
+    counts = {each.name: each.parameters and each.parameters.classification for each in request.outputs or ()}
     by_protocol = {
         "version": version,
         "idempotency_key": key,
         "outputs": [output.name for output in request.outputs or ()] or None,
+        "class_count": {name: count for name, count in counts.items() if count} or None,
         "priority": {0: None, 1: "high"}.get(_take_whole_number(parameters, "priority"), "normal"),
         "deadline": _take_whole_number(parameters, "timeout") / 1e6 or None,
         "parameters": parameters or None,
@@ -131,6 +135,15 @@ def job_options(request: InferenceRequest, version: str | None, key: str | None)
         if value is not None and str(options.setdefault(name, value)) != str(value):
             raise invalid(f"options.{name} contradicts the rest of the request: give it in one place")
     return options
+
+
+def _shared_value(name: str, value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    try:
+        return values.from_json([value], DTYPES["BYTES"], bare_infinity=False).item()
+    except BadValue as why:
+        raise invalid(f"shared input {name!r:.80} {why}") from None
 
 
 def _take_whole_number(parameters: dict[str, Any], name: str) -> int:

@@ -53,7 +53,7 @@ class Ready(Closed):
 @router.add("GET", "/v2", success(ServerMetadata, "About the gateway."))
 async def server(_: RequestContext) -> Response:
     """Get the gateway's name and version"""
-    extensions = ["binary_tensor_data", "model_configuration", "parameters", "jobs"]
+    extensions = ["binary_tensor_data", "classification", "model_configuration", "parameters", "jobs"]
     return json_response({"name": "tritonq", "version": VERSION, "extensions": extensions})
 
 

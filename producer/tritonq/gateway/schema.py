@@ -28,7 +28,6 @@ _DATA = {"type": "array", "description": "The elements in row-major order, flat 
 _HINTS = {
     "shape": "give each dimension's size; for rows of different shapes, use row_shapes",
     "shared_memory_region": "a queue cannot use shared memory, so send the data itself",
-    "classification": "the gateway does not classify, so ask for the scores themselves",
 }
 
 
@@ -41,7 +40,9 @@ class Options(Closed, total=False):
     """A job's options."""
 
     version: int | str
+    shared: dict[str, Any]
     outputs: list[_Name]
+    class_count: dict[str, Annotated[int, Field(ge=1)]]
     parameters: dict[str, Any]
     batch_size: Annotated[int, Field(ge=1)]
     priority: Literal["high", "normal", "low"]
@@ -77,6 +78,7 @@ class Input(_Strict):
 
 class OutputParameters(_Strict):
     binary_data: bool | None = None
+    classification: _Size | None = Field(default=None, description="Asks for this many top classes.")
 
 
 class RequestedOutput(_Strict):

@@ -9,6 +9,7 @@ from tritonq.core import errors
 from tritonq.core.options import CommonFields, drop_none
 from tritonq.core.record import JobRecord
 from tritonq.core.settings import ClientSettings
+from tritonq.core.text import uneven_rows
 from tritonq.store.connection import Connection
 from tritonq.store.payloads import UPLOAD_TTL_MS
 from tritonq.store.scripts import Script
@@ -105,7 +106,7 @@ def _refusal(answer: _Admission, job: NewJob | JobRecord) -> errors.TritonqError
                 "a newer tritonq stored the job with this idempotency_key: upgrade tritonq", job_id=answer.id
             )
         case "uneven":
-            lengths = ", ".join(f"{name!r} has {rows}" for name, rows in (job.lengths or {}).items())
+            lengths = uneven_rows(job.lengths or {})
             return errors.InvalidInput(
                 f"the model takes batches, so all inputs need as many rows, but {lengths}"
             )

@@ -176,7 +176,8 @@ def _encoded(first: Segment, stop: int, data: bytes, failed: int = 0) -> Encoded
     blocks = []
     if record.blocks > 1:
         numbers = range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
-        blocks = [(number, starts[number], starts[number + 1]) for number in numbers]
+        # The first block holds the shared inputs, so it is kept until the job ends.
+        blocks = [(n, starts[n], starts[n + 1]) for n in numbers if n or not first.job.shared]
     grows = len(data) > 1.1 * first.job.row_bytes * (stop - start) + _FRAMING_BYTES
     span = JobSpan(record.id, record.run, start, stop)
     return EncodedPiece(span, data, blocks, failed, stop - start == record.rows, grows)

@@ -21,6 +21,7 @@ from tritonq_workers.execution.runtime import LeaseState, Runtime
 from tritonq_workers.execution.tracing import task_span
 from tritonq_workers.logs import log_context
 from tritonq_workers.planning.chunks import ClaimedJob, Clock
+from tritonq_workers.planning.classes import requested_outputs
 from tritonq_workers.planning.planner import Planner
 from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.planning.validation import JobRejected
@@ -150,8 +151,9 @@ class _Task:
         timeout_us = settings.triton_queue_timeout and round(1e6 * settings.triton_queue_timeout)
         scheduling = drop_none(priority=settings.triton_priority or None, timeout=timeout_us)
         parameters = {**self._options.parameters, **scheduling}
+        outputs, headers = requested_outputs(self._options, spec), tuple(trace_headers.items())
         request = InferRequest(
-            spec.name, spec.version, self._options.outputs, parameters, tuple(trace_headers.items())
+            spec.name, spec.version, outputs, parameters, headers, class_count=self._options.class_count
         )
         calls = CallContext(spec, self._pool, request, self._state.inbox, runtime.clock, sharing)
         in_flight = InFlightCalls(runtime, calls, self._state, self._buffer)

@@ -34,6 +34,8 @@ class ClaimedJob:
     whole: bool | None = None
     """Whether the model gets its input whole, once that is decided."""
     ended: bool = False
+    shared: dict[str, Array] | None = None
+    """Its shared inputs, each as one row in the model's type, once they have been read."""
 
     @property
     def wanted(self) -> bool:

@@ -11,9 +11,11 @@ from tritonq.core.codec import Block, SequenceId, Unreadable, decode_index
 from tritonq.core.options import InferenceOptions
 from tritonq.core.record import Span
 from tritonq.core.tensors import DTYPES, Array
-from tritonq_workers.planning import validation
+from tritonq.core.text import uneven_rows
+from tritonq_workers.planning import classes, validation
 from tritonq_workers.planning.chunks import Chunk, ChunkKind, ClaimedJob, Segment, pack_rows
 from tritonq_workers.planning.order import running_order, uniform_runs
+from tritonq_workers.planning.shared import repeated, shared_rows, shared_whole
 from tritonq_workers.planning.spec import PROMPT, ModelSpec, TensorSpec
 from tritonq_workers.planning.validation import JobRejected, convert, match_inputs, shape_rows, shape_whole
 from tritonq_workers.settings import ModelSettings
@@ -86,6 +88,9 @@ class Planner:
             name: np.empty([0, *(max(0, dim) for dim in each.dims[skip:])], DTYPES[each.datatype])
             for name, each in self.spec.outputs.items()
             if name in (self.options.outputs or self.spec.outputs)
+        } | {
+            name: classes.no_classes(self.spec.outputs[name], n)
+            for name, n in self.options.class_count.items()
         }
 
     def _batches(
@@ -109,11 +114,13 @@ class Planner:
     def _validated(self, job: ClaimedJob, span: Span) -> Iterator[Segment]:
         self._check(job)
         if job.record.lengths:
-            lengths = ", ".join(f"{name!r} has {rows}" for name, rows in sorted(job.record.lengths.items()))
+            lengths = uneven_rows(job.record.lengths)
             raise JobRejected(f"model {self.spec.name!r} expects as many rows in each input, but {lengths}")
         for number, first, begin, end in self._blocks_in(job, span):
             block, order = self._block(job, number)
-            inputs = match_inputs(block.tensors, self.spec)
+            inputs = match_inputs(block.tensors, self.spec, self.options.shared)
+            if self.options.shared and job.shared is None:
+                job.shared = shared_rows(self._stored_shared(job), self.spec, self._shape)
             numbers = block.rows if order is None else order + first
             for start, stop, tensors in uniform_runs(block.tensors, order, begin, end):
                 rows = None if numbers is None else numbers[start:stop]
@@ -123,9 +130,14 @@ class Planner:
                     for name, wanted in inputs.items()
                 }
                 unchanged = all(converted[wanted.name] is tensors[name] for name, wanted in inputs.items())
-                if unchanged and job.small_input and (form := _form(block)):
+                if job.shared:
+                    converted |= {name: repeated(row, stop - start) for name, row in job.shared.items()}
+                elif unchanged and job.small_input and (form := _form(block)):
                     self._valid_forms[form] = list(converted)
                 yield Segment(job, first + start, first + stop, converted, rows)
+
+    def _stored_shared(self, job: ClaimedJob) -> dict[str, Array]:
+        return self._block(job, 0)[0].shared or {}
 
     def _shape(self, array: Array, wanted: TensorSpec, first_row: int) -> Array:
         if self.kind is not ChunkKind.BATCH or self.spec.max_batch_size:
@@ -154,7 +166,7 @@ class Planner:
         return all(
             not isinstance(column := tensors[name], list)
             and wanted.fits((job.record.rows, *column.shape[1:]))
-            for name, wanted in match_inputs(tensors, self.spec).items()
+            for name, wanted in match_inputs(tensors, self.spec, self.options.shared).items()
         )
 
     def _whole(self, job: ClaimedJob) -> Chunk:
@@ -163,7 +175,7 @@ class Planner:
             raise JobRejected("the input is over gRPC's 2 GiB: pass batch_size, if axis 0 is rows")
         blocks = [self._block(job, number)[0].tensors for number in range(len(self._starts(job)) - 1)]
         tensors = {}
-        for name, wanted in match_inputs(blocks[0], self.spec).items():
+        for name, wanted in match_inputs(blocks[0], self.spec, self.options.shared).items():
             if isinstance(blocks[0][name], list):
                 raise JobRejected(
                     f"input {wanted.name!r} has rows of different shapes, but model {self.spec.name!r} gets "
@@ -171,6 +183,8 @@ class Planner:
                 )
             array = shape_whole(np.concatenate([block[name] for block in blocks]), wanted)
             tensors[wanted.name] = convert(array, wanted, range(len(array)))
+        if self.options.shared:
+            tensors |= shared_whole(self._stored_shared(job), self.spec, job.record.rows)
         return Chunk(ChunkKind.WHOLE, [Segment(job, 0, job.record.rows, tensors)])
 
     def _sequences(self, job: ClaimedJob, span: Span) -> Iterator[Chunk]:
@@ -200,6 +214,7 @@ class Planner:
 
     def _check(self, job: ClaimedJob) -> None:
         validation.check_outputs(self.options.outputs, self.spec)
+        classes.check_classes(self.options, self.spec, self.chunk_rows if self.kind is ChunkKind.BATCH else 1)
         if job.record.sequences and self.kind is not ChunkKind.SEQUENCE:
             raise JobRejected(f"model {self.spec.name!r} is not stateful, so it takes no sequence_ids")
         if self.kind is ChunkKind.SEQUENCE and self.spec.decoupled:
@@ -231,6 +246,8 @@ class Planner:
             raise JobRejected(
                 f"input block {number} is damaged ({why}): submit the job again", "data_lost"
             ) from None
+        if block.matrix:
+            validation.join_matrix(block, self.spec, self.options.shared)
         reorder = self.kind is ChunkKind.BATCH and job.record.rows > 1 and not job.record.lengths
         order = running_order(block.tensors, by_length=self.by_length) if reorder else None
         self._last = (job, number, block, order)

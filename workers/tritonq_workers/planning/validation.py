@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from tritonq.core.codec import UNNAMED
+from tritonq.core.codec import UNNAMED, Block
 from tritonq.core.tensors import BFLOAT16, DTYPES, Array, is_float
 from tritonq.core.text import did_you_mean
 from tritonq_workers.planning.spec import ModelSpec, TensorSpec
@@ -18,21 +18,28 @@ class JobRejected(Exception):
         self.code, self.row = code, row
 
 
-def match_inputs(names: Collection[str], spec: ModelSpec) -> dict[str, TensorSpec]:
-    """Returns the model's input for each of the job's input names."""
-    required = [each for each in spec.inputs.values() if not each.optional]
+def match_inputs(
+    names: Collection[str], spec: ModelSpec, shared: Sequence[str] = ()
+) -> dict[str, TensorSpec]:
+    """Returns the model's input for each of the job's input names. `shared` names its other inputs."""
+    for name in (*names, *shared):
+        if name != UNNAMED and name not in spec.inputs:
+            raise JobRejected(f"unknown input {name!r}{did_you_mean(name, spec.inputs)}: {_takes(spec)}")
     if UNNAMED in names:
-        candidates = required or list(spec.inputs.values())
+        candidates = _bare_candidates(spec, shared)
         if len(candidates) != 1:
             raise JobRejected(f"a bare array has no name, so pass a dict: {_takes(spec)}")
         return {UNNAMED: candidates[0]}
-    for name in names:
-        if name not in spec.inputs:
-            raise JobRejected(f"unknown input {name!r}{did_you_mean(name, spec.inputs)}: {_takes(spec)}")
-    for each in required:
-        if each.name not in names:
+    for each in spec.inputs.values():
+        if not (each.optional or each.name in names or each.name in shared):
             raise JobRejected(f"missing input {each.name!r}: {_takes(spec)}")
     return {name: spec.inputs[name] for name in names}
+
+
+def join_matrix(block: Block, spec: ModelSpec, shared: Sequence[str]) -> None:
+    """Makes a table's columns one bare tensor, if the model needs one input and no column has its name."""
+    if len(_bare_candidates(spec, shared)) == 1 and spec.inputs.keys().isdisjoint(block.tensors):
+        block.tensors = {UNNAMED: np.column_stack(list(block.tensors.values()))}
 
 
 def check_outputs(names: Iterable[str], spec: ModelSpec) -> None:
@@ -111,6 +118,11 @@ def _representable(source: Array, dtype: np.dtype[np.generic]) -> Array:
     source = source.astype(np.uint8) if source.dtype.kind == "b" else source
     own = np.iinfo(source.dtype)
     return np.asarray((source >= max(low, own.min)) & (source <= min(high, own.max)))
+
+
+def _bare_candidates(spec: ModelSpec, shared: Sequence[str]) -> list[TensorSpec]:
+    others = [each for each in spec.inputs.values() if each.name not in shared]
+    return [each for each in others if not each.optional] or others
 
 
 def _takes(spec: ModelSpec) -> str:

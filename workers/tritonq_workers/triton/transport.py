@@ -21,6 +21,8 @@ class InferRequest(NamedTuple):
     headers: Headers = ()
     inputs: Sequence[Mapping[str, Array]] = ()
     """The parts of the inputs, which are sent joined along axis 0."""
+    class_count: Mapping[str, int] = {}
+    """The outputs to be given as their top classes, and how many. `outputs` names them too."""
 
 
 class InferResponse(NamedTuple):

@@ -21,7 +21,8 @@ _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_para
 def encode_request(request: InferRequest) -> bytes:
     """Protobuf merges messages that are written end to end, so tensors are appended with a single copy."""
     parameters: list[Any] = [(name, type(value), value) for name, value in request.parameters.items()]
-    parts: list[Any] = [_request_head(request.model, request.version, tuple(request.outputs), *parameters)]
+    outputs, counts = tuple(request.outputs), tuple(request.class_count.items())
+    parts: list[Any] = [_request_head(request.model, request.version, outputs, counts, *parameters)]
     for name, first in request.inputs[0].items():
         arrays = [part[name] for part in request.inputs]
         shape = (sum(map(len, arrays)), *first.shape[1:]) if len(arrays) > 1 else first.shape
@@ -36,11 +37,17 @@ def encode_request(request: InferRequest) -> bytes:
 
 @lru_cache(maxsize=256)
 def _request_head(
-    model: str, version: str, outputs: tuple[str, ...], *parameters: tuple[str, type, Any]
+    model: str,
+    version: str,
+    outputs: tuple[str, ...],
+    class_count: tuple[tuple[str, int], ...],
+    *parameters: tuple[str, type, Any],
 ) -> bytes:
     message = service_pb2.ModelInferRequest(
         model_name=model, model_version=version, outputs=[{"name": n} for n in outputs]
     )
+    for name, count in class_count:
+        message.outputs[outputs.index(name)].parameters["classification"].int64_param = count
     for name, kind, value in parameters:
         field = "uint64_param" if kind is int and value >= 2**63 else _PARAMETER_FIELDS[kind]
         setattr(message.parameters[name], field, value)
