@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from tempfile import TemporaryDirectory
 
-from benchmarks import footprint, idle, recovery, report, scaling, throughput
+from benchmarks import footprint, idle, processor, recovery, report, scaling, throughput
 from benchmarks.rig import Rig
 
 CASES = {
@@ -14,6 +14,7 @@ CASES = {
     "small": throughput.small_jobs,
     "latency": throughput.round_trip,
     "minilm": throughput.minilm,
+    "processor": processor.processor,
     "replicas": scaling.replicas,
     "overtaking": scaling.small_behind_large,
     "memory": footprint.gibibyte,

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import redis
 
+from benchmarks import text_repository as minilm
 from tritonq import Client
-from tritonq_workers.devstack.demo import repository as minilm
 from tritonq_workers.devstack.redis import RedisServer
 from tritonq_workers.devstack.services import Worker
 from tritonq_workers.devstack.triton import TritonServer
@@ -68,8 +68,9 @@ class Rig(ExitStack):
     def redis(self, persistent=False):
         return self.enter_context(RedisServer(self.folder / secrets.token_hex(4), persistent=persistent))
 
-    def queue(self, *tritons, persistent=False, args=()):
+    def queue(self, *tritons, persistent=False, args=(), settings=None):
         url = self.redis(persistent).url
         env = {"TRITONQ_REDIS_URL": url, "TRITONQ_TRITON_URL": ",".join(tritons or [self.double])}
+        env |= settings or {}
         worker = self.enter_context(Worker(env, self.folder, args=args))
         return Queue(self.enter_context(Client(url)), redis.Redis.from_url(url), url, worker, env)

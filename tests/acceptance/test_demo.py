@@ -13,19 +13,19 @@ from tokenizers import Tokenizer
 
 from tests.acceptance.processes import TRITONQ, env_with, processes_with
 from tests.waiting import eventually
-from tritonq_workers.devstack.demo.repository import build_repository
+from tritonq_workers.devstack.demo.repository import TOKENIZER, WEIGHTS, download
 
 
 def demo(*args, **env):
     return subprocess.run([*TRITONQ, "demo", *args], env=env_with(**env), capture_output=True, text=True)
 
 
-def embed_directly(folder, texts):
+def embed_directly(texts):
     """One text at a time, so with no padding and no mask: the plain definition of the embedding."""
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(download(TOKENIZER)))
     tokenizer.no_padding()
     tokenizer.enable_truncation(256)
-    session = onnxruntime.InferenceSession((folder / "model.onnx").resolve())
+    session = onnxruntime.InferenceSession(download(WEIGHTS))
     for text in texts:
         ids = np.array([tokenizer.encode(text).ids])
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
@@ -48,7 +48,7 @@ def test_the_demo_finds_the_right_entries_with_the_embeddings_of_onnxruntime(tmp
     saved = np.load(tmp_path / "index.npz")
     assert len(set(saved["texts"])) == len(saved["embeddings"]) == 2000
     sample = [*range(0, 2000, 7), 1999]
-    direct = embed_directly(build_repository(tmp_path) / "minilm/1", saved["texts"][sample].tolist())
+    direct = embed_directly(saved["texts"][sample].tolist())
     np.testing.assert_allclose(saved["embeddings"][sample], list(direct), atol=1e-5)
 
 

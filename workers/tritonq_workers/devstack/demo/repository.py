@@ -1,6 +1,6 @@
-"""Builds a Triton model repository that serves all-MiniLM-L6-v2 as `minilm`."""
+"""Serves the plain ONNX file of all-MiniLM-L6-v2, and puts a processor in front of it as `minilm`."""
 
-import shutil
+import json
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -8,25 +8,30 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tritonq_workers.devstack import StackError
 from tritonq_workers.devstack.cache import say
 
-HUB_MODEL = "Xenova/all-MiniLM-L6-v2"
-PACKAGES = ("onnxruntime", "tokenizers<1")
+HUB_MODEL, WEIGHTS, TOKENIZER = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "tokenizer.json"
+TRITON_MODEL = "minilm_onnx"
+# Triton reads the tensors from the file. One instance already uses every core.
+_CONFIG = "max_batch_size: 32\ninstance_group [{ count: 1 }]\n"
 
 
 def build_repository(folder: Path) -> Path:
-    """Add `minilm` to `folder`, and list `PACKAGES` in its requirements.txt."""
-    here, version = Path(__file__).parent, folder / "minilm" / "1"
-    version.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(here / "minilm.pbtxt", version.parent / "config.pbtxt")
-    shutil.copyfile(here / "minilm_model.py", version / "model.py")
-    for name in ("onnx/model.onnx", "tokenizer.json"):
-        link = version / Path(name).name
-        link.unlink(missing_ok=True)
-        link.symlink_to(_download(name))
-    (folder / "requirements.txt").write_text("".join(f"{package}\n" for package in PACKAGES))
+    version = folder / TRITON_MODEL / "1"
+    version.mkdir(parents=True)
+    (version.parent / "config.pbtxt").write_text(_CONFIG)
+    (version / "model.onnx").symlink_to(download(WEIGHTS))
     return folder
 
 
-def _download(name: str) -> Path:
+def worker_env() -> dict[str, str]:
+    minilm = {
+        "triton_model": TRITON_MODEL,
+        "processor": f"{__package__}.embed:Embed",
+        "processor_args": {"tokenizer": str(download(TOKENIZER))},
+    }
+    return {"TRITONQ_MODELS": json.dumps({"minilm": minilm})}
+
+
+def download(name: str) -> Path:
     if isinstance(cached := try_to_load_from_cache(HUB_MODEL, name), str):
         return Path(cached).absolute()
     say(f"Downloading {name} of {HUB_MODEL} (once) ...")

@@ -16,7 +16,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from tritonq import Client, InvalidInput, WaitTimeout
 from tritonq_workers.devstack.cache import say
 from tritonq_workers.devstack.demo.docstrings import docstring_summaries
-from tritonq_workers.devstack.demo.repository import build_repository
+from tritonq_workers.devstack.demo.repository import build_repository, worker_env
 from tritonq_workers.devstack.group import interrupt_on_signals
 from tritonq_workers.testing import Stack, StackError
 
@@ -48,7 +48,7 @@ def demo(
             raise StackError("this Python has no source of its standard library, which is the demo's input")
         names, texts = map(list, zip(*entries, strict=True))
         say("Starting Redis, Triton and a worker ...")
-        with Stack(models) as stack, stack.client() as client:
+        with Stack(models, env=worker_env()) as stack, stack.client() as client:
             embeddings = _embed(client, texts)
             asked = client.infer("minilm", {"TEXT": queries}, timeout=120)["EMBEDDING"]
 
