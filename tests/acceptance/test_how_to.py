@@ -15,6 +15,7 @@ from tests.acceptance.processes import ROOT, env_with
 from tests.acceptance.test_demo import embed_directly
 from tests.monitoring.browser import open_browser
 from tests.waiting import eventually
+from tritonq import JobFailed
 from tritonq_workers.devstack.ports import LOOPBACK, accepts, free_port
 from tritonq_workers.testing import Stack
 
@@ -60,6 +61,11 @@ def test_reranking(stack, client):
     query = {"QUERY": "How many people live in Berlin?"}
     scores = client.infer("rerank", passages * 50, shared=query, timeout=120)["SCORE"]
     np.testing.assert_allclose(scores.ravel(), [8.607138, -4.320078] * 50, atol=1e-3)
+
+
+def test_triton_cannot_rank_what_a_postprocess_makes(client):
+    with pytest.raises(JobFailed, match="goes through the processor's postprocess"):
+        client.infer("embed", ["a"], class_count={"EMBEDDING": 2}, timeout=120)
 
 
 def test_images(stack, tmp_path):

@@ -25,10 +25,20 @@ def check_classes(options: InferenceOptions, spec: ModelSpec, chunk_rows: int) -
             raise JobRejected(
                 f"Triton cannot rank output {spec.outputs[name]}: class_count needs integers, FP32 or FP64"
             )
-        if chunk_rows > 1 and not spec.max_batch_size:
+        if chunk_rows > 1 and not (spec.wrapped or spec).max_batch_size:
             raise JobRejected(
                 f"model {spec.name!r} has max_batch_size 0, so Triton would rank the classes of all the rows "
                 "in a request together: pass batch_size=1 with class_count"
+            )
+
+
+def check_unchanged(options: InferenceOptions, trim: Sequence[str], *, has_postprocess: bool) -> None:
+    """Triton does the ranking, so it cannot rank an output that the worker has yet to make or cut."""
+    for name in options.class_count:
+        if has_postprocess or name in trim:
+            step = "the processor's postprocess" if has_postprocess else "`trim`"
+            raise JobRejected(
+                f"class_count ranks Triton's own outputs, but {name!r} goes through {step}: leave it out"
             )
 
 
