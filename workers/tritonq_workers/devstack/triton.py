@@ -14,7 +14,7 @@ from tritonq_workers.devstack.triton_wheel import install_triton
 
 # A line of level E from Triton, or from the library that parses config.pbtxt.
 _LOGGED_ERROR = re.compile(r'(?:E\d{4} \S+ \d+ \S+|\[libprotobuf ERROR \S+)\] "?(.*?)"?')
-FULL_TRITON = "The local Triton serves only Python and ONNX models. For others, put a tritonserver on PATH."
+FULL_TRITON = "NVIDIA's wheel serves only Python and ONNX models: put a full tritonserver on PATH."
 _REMEDIES = {
     "No module named": "List the models' packages in requirements.txt, at the top of the model repository.",
     "backend library": FULL_TRITON,
