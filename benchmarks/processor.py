@@ -1,12 +1,13 @@
 """Texts through a processor, against a direct client that tokenizes, pads and pools by itself."""
 
 import queue
+import time
 from functools import partial
 
 import numpy as np
 import tritonclient.grpc as triton
 
-from benchmarks.measuring import Figure, best_of, race, ratios
+from benchmarks.measuring import Figure, best_of, ratios, seconds
 from benchmarks.throughput import real_texts
 from tritonq_workers.devstack.backends import served_models
 from tritonq_workers.devstack.demo import repository as minilm
@@ -24,15 +25,17 @@ def processor(rig):
     steps = Embed(str(minilm.download(minilm.TOKENIZER)))
     direct = partial(_in_arrival_order, triton.InferenceServerClient(url), steps)
 
-    expected = direct(texts, 2)
-    windows = {window: partial(direct, texts[:256], window) for window in (1, 2, 4)}
-    window, _ = best_of(windows, expected[:256], tries=1)
-    client.infer("minilm", texts[:256])
-    contenders = {
-        "tritonq": lambda: client.submit("minilm", texts).result()["EMBEDDING"],
-        "direct": partial(direct, texts, window),
-    }
-    times = race(contenders, expected, min(3, rig.rounds), atol=1e-4)
+    some = texts[: 4 * _BATCH]
+    windows = {window: partial(direct, some, window) for window in (1, 2, 4)}
+    window, _ = best_of(windows, direct(some, 1), tries=1)
+    client.infer("minilm", some)
+    # The two check each other, since a separate run for the right answer would take as long as a round.
+    times = {"tritonq": [], "direct": []}
+    for _ in range(min(2, rig.rounds)):
+        started = time.perf_counter()
+        embeddings = client.submit("minilm", texts).result()["EMBEDDING"]
+        times["tritonq"].append(time.perf_counter() - started)
+        times["direct"].append(seconds(partial(direct, texts, window), embeddings, atol=1e-4))
     speeds = {name: [len(texts) / each for each in taken] for name, taken in times.items()}
     return [
         Figure(work, "tritonq", speeds["tritonq"], "rows/s", note="through a processor"),

@@ -18,7 +18,7 @@ FULL_TRITON = "NVIDIA's wheel serves only Python and ONNX models: put a full tri
 _REMEDIES = {
     "No module named": "List the models' packages in requirements.txt, at the top of the model repository.",
     "backend library": FULL_TRITON,
-    "no GPUs are available": "Take KIND_GPU out of the model's instance_group, and Triton uses what there is.",
+    "no GPUs are available": "Take KIND_GPU out of the model's instance_group, so that it runs on the CPU.",
 }
 
 
