@@ -21,7 +21,7 @@ def processor(rig):
     work, texts = "all-MiniLM-L6-v2 as ONNX, 2,000 docstring summaries", real_texts()
     models = minilm.build_repository(rig.folder / "onnx")
     url = rig.enter_context(TritonServer(models, rig.folder, packages=served_models(models).packages)).url
-    client = rig.queue(url, settings=minilm.worker_env()).client
+    client = rig.queue(url, models=minilm.worker_env()["TRITONQ_MODELS"]).client
     steps = Embed(str(minilm.download(minilm.TOKENIZER)))
     direct = partial(_in_arrival_order, triton.InferenceServerClient(url), steps)
 

@@ -16,7 +16,9 @@ from tritonq_workers.triton.failures import TritonError
 from tritonq_workers.triton.pool import Description, ReplicaPool, ReplicaPools, Unavailable, addresses_of
 from tritonq_workers.triton.replica import Replica
 
-_REACH = "start Triton, or correct triton_url (its gRPC port) and the TLS and header settings"
+_REACH = (
+    "start Triton, or correct triton_url (host:port is gRPC, a URL is HTTP) and the TLS and header settings"
+)
 
 
 def check_triton(settings: WorkerSettings, broken: Collection[ModelReplica] = ()) -> Iterator[Finding]:
@@ -78,6 +80,12 @@ def _check_model(
         return
     if misfit := _misfit(model, described.spec, worker_settings):
         yield misfit
+        return
+    if described.spec.decoupled and not pool.has_streams:
+        yield warning(
+            f"model {model!r} is decoupled, so its jobs fail over HTTP",
+            f"set triton_url to Triton's gRPC host:port in [models.{model}]",
+        )
         return
     serving = pool.serving(in_triton, version)
     if lacking := [each.address for each in pool.replicas if not each.problem and each not in serving]:

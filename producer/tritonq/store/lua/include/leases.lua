@@ -1,6 +1,7 @@
 -- A worker's lease on a task, and what happens to a task whose worker is lost.
 --
 -- Tasks that may crash a worker or Triton are quarantined: across all workers, only one runs at a time.
+local catalog = require 'catalog'
 local metrics = require 'metrics'
 local permits = require 'permits'
 local records = require 'records'
@@ -12,12 +13,15 @@ local tasks = require 'tasks'
 local QUARANTINE_AFTER, FAIL_AFTER = 2, 4
 local leases, key, QUARANTINE_QUEUE = {}, script.key, script.key('suspects')
 
-function leases.hold_permits(task, count)
-  local class = permits.class(task)
-  task.permits = count
-  redis.call('HSET', key('permits', task.model), task.id, class .. ' ' .. count)
+-- Gives the task the permits for this many calls in flight.
+function leases.hold_permits(task, calls)
+  local class, count = permits.class(task), calls * task.cost
+  task.calls = calls
+  local holding = class .. ' ' .. count .. ' ' .. (task.parent or '')
+  redis.call('HSET', catalog.permits_key('permits', task.model), task.id, holding)
   -- If a slice is short of permits, its job queues another, which waits ahead of jobs of lower priority.
-  if class == permits.SLICE and count < math.floor(permits.per_slice(task.model)) then slices.release_slot(task) end
+  local is_short = class == permits.SLICE and math.ceil(count) < math.floor(permits.per_slice(task.model))
+  if is_short then slices.release_slot(task) end
   tasks.save(task)
 end
 
@@ -39,10 +43,10 @@ end
 
 function leases.drop(task)
   redis.call('ZREM', key('leases'), task.id)
-  redis.call('HDEL', key('permits', task.model), task.id)
+  redis.call('HDEL', catalog.permits_key('permits', task.model), task.id)
   if task.may_crash and task.token then redis.call('DEL', key('quarantine')) end
   for _, lock in ipairs(task.sequence_locks or {}) do redis.call('DEL', lock) end
-  task.token, task.permits, task.sequence_locks = nil, nil, nil
+  task.token, task.calls, task.sequence_locks = nil, nil, nil
 end
 
 function leases.close(task)

@@ -1,5 +1,6 @@
 -- Ends a task. Its uncommitted rows become new tasks, so a worker cannot drop a row by forgetting it.
 -- Arguments: task, token, and outcome (a `TaskOutcome`).
+local catalog = require 'catalog'
 local leases = require 'leases'
 local metrics = require 'metrics'
 local permits = require 'permits'
@@ -10,35 +11,20 @@ local slices = require 'slices'
 local states = require 'states'
 local tasks = require 'tasks'
 
-local FIRST_PAUSE, LONGEST_PAUSE, PAUSE_KEPT, LIMIT_KEPT = 100, 2000, 30000, 600000
+local FIRST_PAUSE, LONGEST_PAUSE, PAUSE_KEPT = 100, 2000, 30000
 local outcome, key, now = script.args.outcome, script.key, script.now
 
-local task = tasks.leased()
+local task = tasks.leased(script.args)
 if not task then return end
 
--- The task worked its limit out from the one at its claim, and other tasks may have changed that since.
-local function change_limit(wanted)
-  local current, lowered = permits.limits(task.model), key('lowered', task.model)
-  if wanted <= (task.limit or current) then
-    redis.call('SET', lowered, now, 'PX', LIMIT_KEPT)
-    wanted = math.min(wanted, current)
-  elseif task.claimed_at > (tonumber(redis.call('GET', lowered)) or 0) then
-    wanted = math.max(wanted, current)
-  else
-    return
-  end
-  redis.call('SET', key('limit', task.model), wanted, 'PX', LIMIT_KEPT)
-end
-
 for field, amount in pairs(outcome.counts or {}) do metrics.count(task.model, field, amount) end
-if outcome.limit then change_limit(outcome.limit) end
 if outcome.pause then
-  local last = script.get_json(key('pause', task.model))
+  local last = script.get_json(catalog.permits_key('pause', task.model))
   local length = math.min(LONGEST_PAUSE, last and 2 * last.length or FIRST_PAUSE)
   local pause = {reason = outcome.pause, length = length, over_at = now + length}
-  redis.call('SET', key('pause', task.model), cjson.encode(pause), 'PX', PAUSE_KEPT)
+  redis.call('SET', catalog.permits_key('pause', task.model), cjson.encode(pause), 'PX', PAUSE_KEPT)
 elseif outcome.reached_triton then
-  redis.call('DEL', key('pause', task.model))
+  redis.call('DEL', catalog.permits_key('pause', task.model))
 end
 leases.drop(task)
 
