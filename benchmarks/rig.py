@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import redis
 
+from benchmarks import text_repository as minilm
 from tritonq import Client
-from tritonq_workers.devstack.demo import repository as minilm
 from tritonq_workers.devstack.redis import RedisServer
 from tritonq_workers.devstack.services import Worker
 from tritonq_workers.devstack.triton import TritonServer

@@ -1,5 +1,4 @@
 """The processors that the tests' workers run. `Embed` misbehaves as its rows tell it to."""
-# ruff: noqa: RUF012
 
 import ctypes
 import os

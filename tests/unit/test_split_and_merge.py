@@ -105,7 +105,8 @@ def test_rows_whose_answer_lacks_an_output_get_an_empty_array():
 
 
 def test_rows_whose_shapes_never_repeat_are_not_hoarded():
-    rows = (Segment(None, n, n + 1, {"X": np.zeros((1, n + 1))}) for n in range(1000))
+    job = ClaimedJob(JobRecord(), (), deadline=1, clock=lambda: 0)
+    rows = (Segment(job, n, n + 1, {"X": np.zeros((1, n + 1))}) for n in range(1000))
     next(pack_rows(rows, most_rows=8))
     assert next(rows).start < 100
 

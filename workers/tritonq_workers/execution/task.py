@@ -22,6 +22,7 @@ from tritonq_workers.execution.tracing import task_span
 from tritonq_workers.execution.wrapped_calls import Wrapping, wrapping_of
 from tritonq_workers.logs import log_context
 from tritonq_workers.planning.chunks import ClaimedJob, Clock
+from tritonq_workers.planning.classes import check_unchanged, requested_outputs
 from tritonq_workers.planning.planner import Planner
 from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.planning.validation import JobRejected
@@ -103,6 +104,7 @@ class _Task:
             spec = self._find_model(version)
             self._pool.check_transport(spec)
             wrapping = wrapping_of(self._runtime, self._claim.model, spec, self._settings)
+            check_unchanged(self._options, self._settings.trim, has_postprocess=wrapping.has_postprocess)
         except Unavailable as why:
             self._lease.finish(TaskOutcome(pause=str(why)))
             return {"waiting": str(why)}
@@ -163,8 +165,9 @@ class _Task:
         )
         timeout_us = settings.triton_queue_timeout and round(1e6 * settings.triton_queue_timeout)
         scheduling = drop_none(priority=settings.triton_priority or None, timeout=timeout_us)
+        outputs, headers = requested_outputs(self._options, wrapping.view), tuple(trace_headers.items())
         request = InferRequest(
-            spec.name, spec.version, self._options.outputs, scheduling, tuple(trace_headers.items())
+            spec.name, spec.version, outputs, scheduling, headers, class_count=self._options.class_count
         )
         calls = CallContext(
             spec, self._pool, request, self._state.inbox, runtime.clock, sharing, wrapping.starter

@@ -36,6 +36,8 @@ class ClaimedJob:
     sent: bool = False
     """This task has sent some of it to Triton."""
     ended: bool = False
+    shared: dict[str, Array] | None = None
+    """Its shared inputs, each as one row in the model's type, once they have been read."""
 
     @property
     def wanted(self) -> bool:
