@@ -74,18 +74,20 @@ def test_one_row_requests_fill_tritons_dynamic_batches(client, journal):
     eventually(lambda: fullest_batch() == 8)
 
 
-def test_hundreds_of_generations_run_at_once(site, tmp_path, journal):
+def test_hundreds_of_generations_run_at_once(site):
+    decoupled = puppet(1, "model_transaction_policy { decoupled: true }")[1]
+    add_model(site.repository, "parallel", ("parallel.py", decoupled))
+    site.own_triton()
     site.worker()
-    client, hold = site.client(), tmp_path / "hold"
-    hold.touch()
-    jobs = [
-        client.submit("counter", [2], parameters=journal.parameters(hold_while=str(hold), seed=n))
-        for n in range(260)
-    ]
-    eventually(lambda: len(journal.calls()) == len(jobs), timeout=90)
-    hold.unlink()
-    for result in client.results(jobs, 60):
-        assert [each["TOKEN"].item() for each in result.responses[0]] == [0, 1]
+    client = site.client()
+
+    def most_at_once():
+        jobs = [
+            client.submit("parallel", numbered(1), parameters={"seed": n, "seconds": 3}) for n in range(300)
+        ]
+        return max(result.responses[0][-1]["Y"].item() for result in client.results(jobs, 90))
+
+    eventually(lambda: most_at_once() >= 256, timeout=90)
 
 
 def test_a_slow_model_gets_many_calls_only_if_it_runs_them_at_once(site):

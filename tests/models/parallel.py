@@ -1,5 +1,9 @@
-"""Works on any number of requests at once, for 0.1 s each. It answers with how many it was working on."""
+"""Works on any number of requests at once, and answers with how many it was working on.
 
+A request takes its parameter `seconds`, or 0.1. If the model is decoupled, a first response comes at once.
+"""
+
+import json
 import threading
 
 import numpy as np
@@ -9,13 +13,20 @@ import triton_python_backend_utils as pb
 class TritonPythonModel:
     def initialize(self, args):
         self.senders = set()
+        self.decoupled = pb.using_decoupled_model_transaction_policy(json.loads(args["model_config"]))
 
     def execute(self, requests):
         for request in requests:
             self.senders.add(sender := request.get_response_sender())
-            threading.Timer(0.1, self.respond, [sender, len(self.senders)]).start()
+            if self.decoupled:
+                sender.send(response(len(self.senders)))
+            seconds = json.loads(request.parameters()).get("seconds", 0.1)
+            threading.Timer(seconds, self.finish, [sender, len(self.senders)]).start()
 
-    def respond(self, sender, at_once):
+    def finish(self, sender, at_once):
         self.senders.remove(sender)
-        response = pb.InferenceResponse([pb.Tensor("Y", np.array([[at_once]], np.float32))])
-        sender.send(response, flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+        sender.send(response(at_once), flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+
+
+def response(at_once):
+    return pb.InferenceResponse([pb.Tensor("Y", np.array([[at_once]], np.float32))])

@@ -32,7 +32,7 @@ class Tuner:
         spec, settings = load.spec, self._runtime.settings.of_model(model)
         replicas = max(1, len(self._runtime.pools.of(model).serving(spec.name, spec.version)))
         fewest, most = limits.permit_range(spec, replicas, settings)
-        if not (seen := load.measure(light_load=fewest)) or fewest == most:
+        if not (seen := load.measure(fewest, self._runtime.clock())) or fewest == most:
             return
         wanted = min(most, max(fewest, limits.next_limit(seen, self._headroom(model, load, seen, replicas))))
         if self._runtime.clock() - self._refused_at.get(model, -math.inf) < _CAUTION_SECONDS:

@@ -18,7 +18,7 @@ class ModelLoad:
         """The least part of a permit that one request takes."""
         self.refused: Claim | None = None
         """A task for which Triton has had no room, since the tuner last looked."""
-        self._lowest_latency = math.inf
+        self._lowest_latency = self._waiting_since = math.inf
         self._answers: list[tuple[Claim, float]] = []
         self._shapes_vary = any(-1 in each.dims for each in spec.inputs.values())
 
@@ -37,24 +37,26 @@ class ModelLoad:
 
     @property
     def has_answers(self) -> bool:
-        return len(self._answers) > 1
+        return bool(self._answers)
 
     def note_answer(self, claim: Claim, latency: float) -> None:
         self._answers.append((claim, latency))
 
-    def measure(self, light_load: int) -> Measurement | None:
+    def measure(self, light_load: int, now: float) -> Measurement | None:
         """Sums up the answers under the latest number of permits, once about half a round of them is in.
 
+        Calls that stream for long give no further first response, so it waits for at most two rounds' time.
         Up to `light_load` calls in flight, their latency is taken as the lowest, even if it has risen.
         """
         # An answer that another thread adds meanwhile may be dropped, which does no harm.
         limit = max(self._answers, key=lambda answer: answer[0].now_ms)[0].limit
         answers = self._answers = [answer for answer in self._answers if answer[0].limit == limit]
         calls = fmean([claim.held / claim.cost for claim, _ in answers])
-        if len(answers) < max(2, calls / 2):
-            return None
-        self._answers = []
         latency = max(1e-6, fmean([seconds for _, seconds in answers]))
+        self._waiting_since = min(self._waiting_since, now)
+        if len(answers) < max(2, calls / 2) and now - self._waiting_since < 2 * latency:
+            return None
+        self._answers, self._waiting_since = [], math.inf
         self._lowest_latency = latency if calls <= light_load else min(latency, self._lowest_latency)
         crowded = any(2 * claim.held >= limit for claim, _ in answers)
         return Measurement(limit, crowded, calls, latency, self._lowest_latency)
