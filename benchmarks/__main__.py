@@ -11,6 +11,7 @@ from benchmarks.rig import Rig
 
 CASES = {
     "large": throughput.large_job,
+    "images": throughput.images,
     "small": throughput.small_jobs,
     "latency": throughput.round_trip,
     "minilm": throughput.minilm,
@@ -32,7 +33,9 @@ CASES = {
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, default=5, help="the slowest cases take at most 3")
+    parser.add_argument(
+        "--rounds", type=int, default=5, help="the slowest cases take at most 3, and `large` at least 15"
+    )
     parser.add_argument("--chart", metavar="FILE", help="also draw the comparisons with the peers")
     arguments = parser.parse_args()
     if unknown := set(arguments.cases) - set(CASES):

@@ -68,6 +68,6 @@ def ratios(above, below):
 
 
 def private_mb(pid):
-    """Anonymous memory only: the pages of a mapped file are the kernel's to drop."""
+    """Anonymous and shared memory only: the pages of a mapped file are the kernel's to drop."""
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.split("RssAnon:")[1].split()[0]) * 1024 / 1e6
+    return sum(int(status.split(kind)[1].split()[0]) for kind in ("RssAnon:", "RssShmem:")) * 1024 / 1e6

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tritony import InferenceClient
 
-from benchmarks.direct import Direct
+from benchmarks.direct import Direct, DirectWithSharedMemory
 from benchmarks.plain_celery import make_app
 from tritonq_workers.devstack.process import Process
 
@@ -18,11 +18,17 @@ POOLS = {
     "prefork 4": ["--pool=prefork", "--concurrency=4"],
     "threads 4": ["--pool=threads", "--concurrency=4"],
 }
+WINDOWS = (4, 8, 16, 32, 64)
 
 
-def direct(url, x, batch):
-    client = Direct(url, "double")
-    return {f"window {window}": partial(client.run, x, window, batch) for window in (4, 8, 16, 32, 64)}
+def direct(url, x, batch, model="double", windows=WINDOWS):
+    client = Direct(url, model)
+    return {f"window {window}": partial(client.run, x, window, batch) for window in windows}
+
+
+def direct_with_shared_memory(rig, url, x, batch, model="double", windows=WINDOWS):
+    client = rig.enter_context(DirectWithSharedMemory(url, model, x[:batch], max(windows)))
+    return {f"window {window}": partial(client.run, x, window) for window in windows}
 
 
 def tritony(url, x):

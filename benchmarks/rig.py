@@ -23,6 +23,11 @@ input [{{ name: "X" data_type: TYPE_FP32 dims: [{width}] }}]
 output [{{ name: "Y" data_type: TYPE_FP32 dims: [{width}] }}]
 parameters {{ key: "sleep" value {{ string_value: "{sleep}" }} }}"""
 
+_IMAGES_CONFIG = """backend: "python" max_batch_size: 32 instance_group [{ kind: KIND_CPU }]
+dynamic_batching {}
+input [{ name: "X" data_type: TYPE_FP32 dims: [3, 224, 224] }]
+output [{ name: "Y" data_type: TYPE_FP32 dims: [1000] }]"""
+
 
 def rows(count, width=WIDTH):
     return np.random.default_rng(count).random((count, width), np.float32)
@@ -55,6 +60,11 @@ class Rig(ExitStack):
             (version.parent / "config.pbtxt").write_text(_CONFIG.format(width=width, sleep=sleep))
 
     def triton(self, model):
+        if model == "images":
+            version = self.folder / model / model / "1"
+            version.mkdir(parents=True, exist_ok=True)
+            shutil.copy(Path(__file__).with_name("images_model.py"), version / "model.py")
+            (version.parent / "config.pbtxt").write_text(_IMAGES_CONFIG)
         if model == "minilm":
             models = minilm.build_repository(self.folder / model)
             return self.enter_context(TritonServer(models, self.folder, packages=minilm.PACKAGES)).url

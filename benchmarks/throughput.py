@@ -11,6 +11,8 @@ from benchmarks.rig import BATCH, rows
 from tritonq_workers.devstack.demo.docstrings import docstring_summaries
 
 LARGE_ROWS, SMALL_JOBS, ROUND_TRIPS, TEXTS = 65_536, 5_000, 500, 2_000
+FEWEST_LARGE_ROUNDS = 15
+SHARED_MEMORY = "direct with shared memory"
 
 
 def large_job(rig, persistent=False):
@@ -18,19 +20,22 @@ def large_job(rig, persistent=False):
     x = rows(LARGE_ROWS)
     queue, celery = rig.queue(persistent=persistent), peers.PlainCelery(rig, persistent)
     window, direct = best_of(peers.direct(rig.double, x, BATCH), 2 * x)
+    slots, shared = best_of(peers.direct_with_shared_memory(rig, rig.double, x, BATCH), 2 * x)
     concurrency, tritony = best_of(peers.tritony(rig.double, x), 2 * x, tries=1)
     pool = celery.best_pool(lambda: seconds(lambda: celery.run([x[:16384]]), 2 * x[:16384]))
     contenders = {
         "tritonq": lambda: queue.client.submit("double", x).result()["Y"],
         "direct": direct,
+        SHARED_MEMORY: shared,
         "tritony": tritony,
         "plain Celery": lambda: celery.run([x]),
     }
     contenders["tritonq"]()
+    rounds = rig.rounds if persistent else max(FEWEST_LARGE_ROUNDS, rig.rounds)
     with celery.worker(pool):
-        times = race(contenders, 2 * x, rig.rounds, lambda: (queue.empty(), celery.forget()))
-    targets = {} if persistent else {"direct": (0.6, 0.9), "tritony": (0.9, None), "plain Celery": (8, None)}
-    notes = {"direct": window, "tritony": concurrency, "plain Celery": pool}
+        times = race(contenders, 2 * x, rounds, lambda: (queue.empty(), celery.forget()))
+    targets = {} if persistent else {"direct": (0.8, 1.1), "tritony": (0.9, None), "plain Celery": (8, None)}
+    notes = {"direct": window, SHARED_MEMORY: slots, "tritony": concurrency, "plain Celery": pool}
     return _speeds(work, times, LARGE_ROWS, "rows/s", notes) + _against(
         work, times, "tritonq", notes, targets
     )
@@ -103,6 +108,25 @@ def round_trip(rig):
             aim=0.5,
         ),
     ]
+
+
+def images(rig):
+    work, count, batch = "1,024 images of 3 x 224 x 224 FP32, 8 ms a batch of 32", 1024, 32
+    x = rows(count, 3 * 224 * 224).reshape(count, 3, 224, 224)
+    expected, url = x.reshape(count, -1)[:, ::150][:, :1000], rig.triton("images")
+    queue, tuning = rig.queue(url), (url, x, batch, "images", (2, 4, 8))
+    window, direct = best_of(peers.direct(*tuning), expected)
+    slots, shared = best_of(peers.direct_with_shared_memory(rig, *tuning), expected)
+    contenders = {
+        "tritonq": lambda: queue.client.submit("images", x).result()["Y"],
+        "direct": direct,
+        SHARED_MEMORY: shared,
+    }
+    contenders["tritonq"]()
+    times = race(contenders, expected, rig.rounds, queue.empty)
+    notes = {"direct": window, SHARED_MEMORY: slots}
+    speeds = _speeds(work, times, count, "images/s", notes)
+    return speeds + _against(work, times, "tritonq", notes, {"direct": (0.5, 0.8)})
 
 
 def real_texts():
