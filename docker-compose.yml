@@ -44,11 +44,10 @@ services:
     image: ${TRITON_IMAGE:-nvcr.io/nvidia/tritonserver:24.10-py3}
     command: [tritonserver, --model-repository=/models, --http-port=8000, --grpc-port=8001, --metrics-port=8002]
     restart: unless-stopped
-    # Python models pass their tensors through shared memory.
-    shm_size: 1gb
     ports: ["127.0.0.1:${TRITON_PORT:-8001}:8001"]
     volumes:
       - ${MODELS:-./examples/models}:/models:ro
+      - shared-memory:/dev/shm
     healthcheck:
       <<: *probe
       test: [CMD, curl, -fsS, "http://127.0.0.1:8000/v2/health/ready"]
@@ -58,6 +57,9 @@ services:
   worker:
     <<: *tritonq
     command: [tritonq, worker]
+    volumes:
+      - ./configs/tritonq.toml:/etc/tritonq.toml:ro
+      - shared-memory:/dev/shm
     stop_grace_period: 30s
     healthcheck:
       <<: *probe
@@ -113,5 +115,9 @@ services:
       test: [CMD, wget, -qO-, "http://127.0.0.1:3000/api/health"]
 
 volumes:
+  # Tensors pass through it from the workers to Triton, and from Triton to its Python models. Unlike a
+  # shared IPC namespace, it stays in place when Triton's container restarts.
+  shared-memory:
+    driver_opts: {type: tmpfs, device: tmpfs, o: "size=${SHM_SIZE:-2g},mode=1777"}
   redis-data:
   prometheus-data:

@@ -76,6 +76,14 @@ def test_every_service_has_a_health_check_and_publishes_on_loopback_only(service
     assert not {"ports", "container_name"} & set(services["worker"]), "either one would stop --scale"
 
 
+def test_triton_and_the_workers_alone_have_one_shared_memory(services):
+    mounts = {
+        name: [v["source"] for v in s["volumes"] if v["target"] == "/dev/shm"] for name, s in services.items()
+    }
+    assert {name for name, sources in mounts.items() if sources} == {"triton", "worker"}
+    assert mounts["triton"] == mounts["worker"]
+
+
 def test_only_the_override_asks_for_a_gpu(services):
     assert "deploy" not in services["triton"]
     triton = services_of("docker-compose.yml", "docker-compose.gpu.yml")["triton"]

@@ -25,8 +25,9 @@ with Site(folder, None, None) as site:
 print(f"{report.jobs.total():,} jobs of {report.rows:,} rows in {report.seconds:.0f} s: {dict(report.jobs)}")
 print(f"{report.faults.total()} faults: {dict(report.faults)}")
 print(f"{report.rescues} tasks rescued from lost workers; Triton crashed {report.triton_crashes} times")
+print(f"{report.shared_memory_calls:,} of {report.calls:,} answered calls went through shared memory")
 print(f"{len(report.problems)} jobs lost, stuck, failed or wrong", *report.problems[:20], sep="\n  ")
 print(f"{len(report.lasting_keys)} keys left without expiry", *report.lasting_keys[:20], sep="\n  ")
-if report.problems or report.lasting_keys:
+if report.problems or report.lasting_keys or not report.shared_memory_calls:
     sys.exit(f"The logs are in {folder}")
 shutil.rmtree(folder)

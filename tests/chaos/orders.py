@@ -9,6 +9,8 @@ from tests.fragile import HANGS
 from tests.models import REJECTS
 
 MODELS = ("double", "text", "running_sum", "counter")
+FIXED_WIDTH = 512
+"""The row width of the model `fixed`, whose outputs go through shared memory as well as its inputs."""
 
 
 @dataclass
@@ -44,11 +46,13 @@ def one_row(chance):
 
 
 def for_two_replicas(chance):
-    return replace(_doubling("for two replicas", chance, int(chance.integers(1, 40)), 4), model="fragile")
+    order = _doubling("for two replicas", chance, int(chance.integers(1, 40)), FIXED_WIDTH)
+    return replace(order, model="fragile")
 
 
 def with_a_hanging_row(chance, seconds):
-    order = _doubling("with a hanging row", chance, 12, 4, on_row_error="skip", parameters={"hang": seconds})
+    options = {"on_row_error": "skip", "parameters": {"hang": seconds}}
+    order = _doubling("with a hanging row", chance, 12, FIXED_WIDTH, **options)
     bad = int(chance.integers(order.rows))
     order.inputs[bad], order.expected[bad] = HANGS, np.nan
     return replace(order, model="fragile", bad_rows=[bad])
@@ -56,6 +60,12 @@ def with_a_hanging_row(chance, seconds):
 
 def large(chance):
     return _doubling("large", chance, int(chance.integers(1000, 6000)), 128, parameters={"sleep": 0.002})
+
+
+def of_fixed_shape(chance):
+    rows = int(chance.integers(16, 300))
+    order = _doubling("of fixed shape", chance, rows, FIXED_WIDTH, parameters={"sleep": 0.005})
+    return replace(order, model="fixed")
 
 
 def with_bad_rows(chance):
@@ -87,8 +97,8 @@ def decoupled(chance):
     return Order("decoupled", "counter", counts, expected, len(counts), {"parameters": {"sleep": 0.02}})
 
 
-_SHARES = {small: 0.76, large: 0.02, with_bad_rows: 0.01, text: 0.03, sequences: 0.06, decoupled: 0.06}
-_SHARES[for_two_replicas] = 0.06
+_SHARES = {small: 0.72, large: 0.02, with_bad_rows: 0.01, text: 0.03, sequences: 0.06, decoupled: 0.06}
+_SHARES |= {for_two_replicas: 0.06, of_fixed_shape: 0.04}
 
 
 def make_orders(chance, count):

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.chaos.orders import with_a_hanging_row
+from tests.chaos.orders import FIXED_WIDTH, with_a_hanging_row
 from tests.deployment.relay import Relay
 from tests.models import add_model, puppet
 from tritonq_workers.devstack.triton import TritonServer
@@ -14,7 +14,7 @@ class ReplicaFaults:
     def __init__(self, site, place_order, chance):
         self._place_order, self._chance = place_order, chance
         repository = site.folder / "replicated"
-        add_model(repository, "fragile", ("fragile.py", puppet(8)[1]))
+        add_model(repository, "fragile", ("fragile.py", puppet(8, dims=[FIXED_WIDTH])[1]))
         self._folder = repository / "fragile"
         self._tritons = site.start(*(TritonServer(repository, site.folder) for _ in range(2)))
         self._relays = [site.enter_context(Relay(int(each.url.split(":")[1]))) for each in self._tritons]

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.chaos.faults import Faults
-from tests.chaos.orders import MODELS, make_orders, one_row
+from tests.chaos.orders import FIXED_WIDTH, MODELS, make_orders, one_row
 from tests.chaos.replicas import ReplicaFaults
+from tests.models import add_model, puppet
 from tests.waiting import eventually
 from tritonq import TritonqError
 
@@ -25,6 +26,8 @@ class Report:
     rows: int
     faults: Counter
     rescues: int
+    calls: int
+    shared_memory_calls: int
     triton_crashes: int
     problems: list
     lasting_keys: list
@@ -34,6 +37,7 @@ class Report:
 def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     """At least `jobs` jobs, and as many more as keep the workers busy until the last fault is done."""
     started = time.monotonic()
+    add_model(site.repository, "fixed", puppet(32, dims=[FIXED_WIDTH]))
     redis, triton = site.own_redis(persistent=True), site.own_triton(*MODELS)
     client, placed, faults_over = site.client(redis_patience=120), [], threading.Event()
     order_chance, fault_chance = np.random.default_rng(seed).spawn(2)
@@ -90,12 +94,18 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     with suppress(AssertionError):  # The last task of a job outlives it by a moment, or by a lease.
         eventually(lambda: not site.lasting_keys(), timeout=lease_seconds + 10, every=0.5)
     raw = site.raw()
-    models = (*MODELS, "fragile")
+
+    def total(counter):
+        keys = [site.key(f"totals:{model}") for model in (*MODELS, "fragile", "fixed")]
+        return sum(int(raw.hget(key, counter) or 0) for key in keys)
+
     return Report(
         jobs=Counter(order.kind for order, _ in placed),
         rows=sum(order.rows for order, _ in placed),
         faults=Counter(plan),
-        rescues=sum(int(raw.hget(site.key(f"totals:{model}"), "rescues") or 0) for model in models),
+        rescues=total("rescues"),
+        calls=total("chunks"),
+        shared_memory_calls=total("shared_memory_chunks"),
         triton_crashes=harm.triton_crashes,
         problems=problems,
         lasting_keys=site.lasting_keys(),

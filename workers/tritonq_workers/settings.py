@@ -1,5 +1,6 @@
 """The workers' settings: how to reach Triton, how to call each model, and how many tasks to run at once."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -32,6 +33,7 @@ class ModelSettings(BaseModel):
     triton_channel_args: dict[str, int | str] = {}
     triton_compression: Literal["none", "gzip", "deflate"] = "none"
     triton_keepalive: Seconds | None = None
+    triton_shared_memory: Literal["auto"] | bool = "auto"
     triton_priority: NonNegativeInt = 0
     triton_queue_timeout: Seconds | None = None
 
@@ -56,6 +58,14 @@ class ModelSettings(BaseModel):
             if not host or "/" in host or "@" in host or not port.isdecimal() or not 0 < int(port) < 65536:
                 raise ValueError("write each address as host:port, with Triton's gRPC port and no scheme")
         return urls
+
+    @field_validator("triton_shared_memory", mode="wrap")
+    @classmethod
+    def _auto_or_bool(cls, value: object, parse: Callable[[object], object]) -> object:
+        try:
+            return parse(value)
+        except ValueError:
+            raise ValueError('write "auto", true or false') from None
 
     @field_validator("triton_headers")
     @classmethod

@@ -29,6 +29,7 @@ TABLES = ("gateway", "webhooks", "on_done", "stack")
 WORKER_KEYS = {
     *("triton_url", "triton_tls", "triton_ca_file", "triton_cert_file", "triton_key_file", "triton_headers"),
     *("triton_token_file", "triton_channel_args", "triton_compression", "triton_keepalive"),
+    "triton_shared_memory",
     *("triton_priority", "triton_queue_timeout", "queue", "batch_size", "max_chunk_bytes", "max_in_flight"),
     *("group_by_length", "load_on_demand", "request_timeout", "retries", "backoff_base", "backoff_cap"),
     *("share_requests", "version_grace", "pool", "concurrency", "lease_seconds", "log_format", "models"),

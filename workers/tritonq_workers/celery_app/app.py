@@ -20,6 +20,7 @@ from tritonq_workers.background.discovery import discovery_loops
 from tritonq_workers.background.heartbeat import HEARTBEAT_SECONDS, LIFELINE_SECONDS, renew_leases
 from tritonq_workers.background.loop import Loop
 from tritonq_workers.background.recovery import RECOVERY_SECONDS, Recovery
+from tritonq_workers.background.shared_memory import SHARED_MEMORY_SECONDS, SharedMemory
 from tritonq_workers.celery_app.bootsteps import BackgroundStep, PresenceStep
 from tritonq_workers.celery_app.broker import DEFAULT_QUEUE, broker_settings
 from tritonq_workers.celery_app.internals import Consumer, Request, choose_pool
@@ -43,6 +44,7 @@ class App(Celery):  # type: ignore[misc]
         self._shutting_down = mmap.mmap(-1, 1)  # A flag in shared memory, so that forked children see it.
         self._runtime = PerProcess(self._start_runtime)
         self._loops = PerProcess(list[Loop])
+        self._shared_memory = PerProcess(list[SharedMemory])
         self._runtime_lock = threading.Lock()
 
         queues = {DEFAULT_QUEUE, settings.queue, *(settings.of_model(m).queue for m in settings.models)}
@@ -71,6 +73,7 @@ class App(Celery):  # type: ignore[misc]
         signals.worker_process_init.connect(self._start_child)
         signals.worker_shutting_down.connect(self._begin_shutdown)
         signals.worker_shutdown.connect(self._stop)
+        signals.worker_process_shutdown.connect(self._stop)
 
     def runtime(self) -> Runtime:
         with self._runtime_lock:
@@ -89,7 +92,9 @@ class App(Celery):  # type: ignore[misc]
         gc.freeze()  # Spares each full collection a walk through Celery's and gRPC's objects.
         runtime = Runtime(self.settings, lambda: self._shutting_down[0] == 1)
         lifeline = Loop("lifeline", runtime.lifeline.keep, LIFELINE_SECONDS)
-        before_first_task = [*discovery_loops(runtime, self._started_at), lifeline]
+        self._shared_memory.get().append(shared_memory := SharedMemory(runtime.pools))
+        registering = Loop("shared-memory", shared_memory.step, SHARED_MEMORY_SECONDS)
+        before_first_task = [*discovery_loops(runtime, self._started_at), lifeline, registering]
         for loop in before_first_task:
             loop.step()
         heartbeat = Loop("heartbeat", lambda: renew_leases(runtime), HEARTBEAT_SECONDS)
@@ -112,6 +117,8 @@ class App(Celery):  # type: ignore[misc]
     def _stop(self, **_: Any) -> None:
         for loop in self._loops.get():
             loop.stop()
+        for shared_memory in self._shared_memory.get():
+            shared_memory.close()
 
 
 def run(task: Any, task_id: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tritonq_workers.planning.spec import ModelSpec
 from tritonq_workers.triton.failures import Cause, Failure, TritonError
 from tritonq_workers.triton.pool import ReplicaPool
 from tritonq_workers.triton.replica import Replica
-from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, InferRequest
+from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, InferRequest, SharedMemoryResponse
 
 Answers = list[tuple[Segment, dict[str, Array]]]
 
@@ -36,6 +36,7 @@ class Call:
         self.whole = chunk.kind is ChunkKind.WHOLE
         """The answer is the job's result as it stands, whatever its axis 0 is."""
         self.responses_stored = 0
+        self.used_shared_memory = False
         self._timeout = timeout
         last_deadline = max([segment.job.deadline for segment in chunk.segments])
         self._time_left = last_deadline - self.sent_at + CANCEL_GRACE_SECONDS
@@ -81,7 +82,7 @@ class UnaryCall(Call):
                 has_required or len(bare) == len(inputs[0])
             )
             inputs = [inputs[0] | bare]
-        request = context.request._replace(inputs=inputs)
+        request = context.request._replace(inputs=inputs, spec=spec)
         self._pending = replica.transport.infer(request, min(timeout, self._time_left))
         replica.count_call(+1)
         self._pending.on_done(self._report_end)
@@ -91,9 +92,10 @@ class UnaryCall(Call):
 
     def outcome(self) -> Answers | Failure:
         try:
-            outputs = self._pending.result().outputs
+            response = self._pending.result()
         except TritonError as error:
             return self._timed_out() if error.failure.cause is Cause.TIMEOUT else error.failure
+        outputs, self.used_shared_memory = response.outputs, isinstance(response, SharedMemoryResponse)
         chunk, sharing, asked = self.chunk, self.context.sharing, self.context.request.outputs
         if self._outputs_lack_row_axis:
             outputs = {name: array[None] for name, array in outputs.items()}

@@ -142,6 +142,7 @@ class InFlightCalls:
                 self.health.good_rows.remember(event)
                 self._buffer.add(event, outcome)
                 self.counts["chunks"] += 1
+                self.counts["shared_memory_chunks"] += event.used_shared_memory
                 self.counts["chunk_rows"] += event.chunk.size
                 self.seconds_in_triton += event.heard_at - event.sent_at
         return None

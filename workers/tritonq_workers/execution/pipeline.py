@@ -15,6 +15,8 @@ from tritonq_workers.triton.failures import Cause, Failure
 
 _SEND_FOR_SECONDS = 2 * SLICE_SECONDS
 _MOST_CONSECUTIVE_FAILURES = 8
+_FIRST_ROUND_BYTES = 32 << 20
+"""With many permits and large chunks, one round could otherwise read all of a job into memory."""
 
 
 class Pipeline:
@@ -62,6 +64,12 @@ class Pipeline:
             if chunk := planned.still_wanted():
                 if not (replica := in_flight.pick_replica()):
                     self._stopped = True
+                    return False
+                if (
+                    is_first_slice
+                    and sent
+                    and (sent + 1) * chunk.size * chunk.job.row_bytes > _FIRST_ROUND_BYTES
+                ):
                     return False
                 in_flight.send(chunk, replica, self._context.planner.settings.request_timeout)
         return True

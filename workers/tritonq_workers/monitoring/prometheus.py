@@ -23,6 +23,7 @@ _COUNTERS = {
     "chunks": ("chunks", "Requests that Triton answered."),
     "chunk_rows": ("chunk_rows", "Rows in those requests."),
     "chunk_capacity_rows": ("chunk_room", "Rows that those requests could have held."),
+    "shared_memory_chunks": ("shared_memory_chunks", "Those requests that went through shared memory."),
     "retries": ("retries", "Chunks that were sent again."),
     "rescues": ("rescues", "Tasks taken from a worker that died, froze or lost Redis."),
 }

@@ -77,7 +77,8 @@ class Planner:
         """Returns None if the job cannot be cut into slices."""
         if self.kind is ChunkKind.SEQUENCE:
             return -(-job.record.rows // job.record.sequences) if job.record.sequences else None
-        return None if job.whole else self.chunk_rows
+        fit = int(self.settings.max_chunk_bytes / max(job.row_bytes, 1))
+        return None if job.whole else max(1, min(self.chunk_rows, fit))
 
     def empty_outputs(self) -> dict[str, Array]:
         """Returns zero rows of each requested output, with 0 for a dimension that varies."""

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+from tritonq.core.tensors import DTYPES
 
 Config = Mapping[str, Any]
 """A model configuration in Triton's JSON form."""
@@ -25,6 +29,12 @@ class TensorSpec:
         return shape == self.dims or (
             len(shape) == len(self.dims) and all(d in (-1, n) for d, n in zip(self.dims, shape, strict=True))
         )
+
+    @property
+    def fixed_bytes(self) -> int:
+        """The bytes of one row, or 0 if they can vary."""
+        varies = self.datatype == "BYTES" or -1 in self.dims or self.is_shape_tensor
+        return 0 if varies else math.prod(self.dims) * DTYPES[self.datatype].itemsize
 
     def __str__(self) -> str:
         return f"{self.name!r} ({self.datatype} {list(self.dims)}{', optional' if self.optional else ''})"
@@ -56,6 +66,10 @@ class ModelSpec:
         return self.max_batch_size > 1 and not (
             self.one_row_requests or self.decoupled or self.sequence_slots
         )
+
+    @cached_property
+    def output_row_bytes(self) -> tuple[tuple[str, int], ...]:
+        return tuple((name, each.fixed_bytes) for name, each in self.outputs.items())
 
     @classmethod
     def parse(cls, config: Config, version: str, steps: Sequence[ModelSpec] = ()) -> ModelSpec:

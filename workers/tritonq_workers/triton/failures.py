@@ -82,6 +82,16 @@ class Failure:
         return "failed to process the request(s)" in self.message.lower()
 
     @property
+    def concerns_shared_memory(self) -> bool:
+        """Whether Triton refuses a request's region. The Python backend's own pool is another matter."""
+        return "shared memory" in self.message.lower() and self.cause is not Cause.TOO_LARGE
+
+    @property
+    def is_output_too_large(self) -> bool:
+        """Whether an output did not fit its place in shared memory."""
+        return "bytes to hold the results" in self.message
+
+    @property
     def breaks_gpu(self) -> bool:
         """Whether this is one of the CUDA errors after which every request fails."""
         signs = ("device-side assert", "illegal memory access", "unspecified launch failure")

@@ -60,6 +60,10 @@ class ReplicaPool:
         self._checked_at = 0.0
 
     @property
+    def settings(self) -> ModelSettings:
+        return self._settings
+
+    @property
     def replicas(self) -> list[Replica]:
         return [replica for replicas in self._by_url.values() for replica in replicas]
 

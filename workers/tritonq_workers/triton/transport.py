@@ -1,11 +1,13 @@
 """How Triton is called. Every method reports a failure by raising `TritonError`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from google.protobuf.json_format import MessageToDict
 
 from tritonq.core.tensors import Array
+from tritonq_workers.planning.spec import ModelSpec
+from tritonq_workers.triton.region import Region
 
 T_co = TypeVar("T_co", covariant=True)
 Headers = tuple[tuple[str, str], ...]
@@ -21,11 +23,17 @@ class InferRequest(NamedTuple):
     headers: Headers = ()
     inputs: Sequence[Mapping[str, Array]] = ()
     """The parts of the inputs, which are sent joined along axis 0."""
+    spec: ModelSpec | None = None
+    """The model's tensors. Only a request that has them may go through shared memory."""
 
 
 class InferResponse(NamedTuple):
     outputs: dict[str, Array]
     parameters: dict[str, Any]
+
+
+class SharedMemoryResponse(InferResponse):
+    """The answer to a request that went through shared memory."""
 
 
 class Pending(Protocol[T_co]):
@@ -66,6 +74,14 @@ class Transport(Protocol):
         """Replaces the connection. Its calls fail as in an outage, and so does any call after `close`."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class SharesMemory(Protocol):
+    """A transport that can pass tensors through shared memory."""
+
+    region: Region | None
+    """The region that the server has registered. The transport clears this when the server has lost it."""
 
 
 def as_json(message: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Checks each replica and model, as this host reaches them."""
 
 from collections.abc import Collection, Iterator
+from contextlib import closing
 
 from tritonq.store.health import ModelReplica
 from tritonq_workers.ops.doctor.findings import Finding, ok, problem, warning
@@ -9,6 +10,8 @@ from tritonq_workers.settings import ModelSettings, WorkerSettings
 from tritonq_workers.triton.credentials import read_token
 from tritonq_workers.triton.failures import TritonError
 from tritonq_workers.triton.pool import Description, ReplicaPool, ReplicaPools, Unavailable, addresses_of
+from tritonq_workers.triton.region import Region
+from tritonq_workers.triton.registration import register, unregister_removed
 from tritonq_workers.triton.replica import Replica
 
 _REACH = "start Triton, or correct triton_url (its gRPC port) and the TLS and header settings"
@@ -24,6 +27,8 @@ def check_triton(settings: WorkerSettings, broken: Collection[ModelReplica] = ()
         pool.list_all()
         for replica in pool.replicas:
             yield _check_replica(replica, others_up=any(not each.problem for each in pool.replicas))
+        if connection.triton_shared_memory is True:
+            yield from map(_check_shared_memory, pool.up)
     for model in sorted(pools.default.listed() | set(settings.models)):
         if any(not replica.problem for replica in pools.of(model).replicas):
             yield from _check_model(model, pools.of(model), settings.of_model(model), broken)
@@ -51,6 +56,21 @@ def _check_replica(replica: Replica, *, others_up: bool) -> Finding:
             "if its model-repository protocol is restricted, put that key in triton_headers",
         )
     return ok(f"Triton {version} at {replica.address}")
+
+
+def _check_shared_memory(replica: Replica) -> Finding:
+    try:
+        with closing(Region()) as region:
+            why = register(replica, region)
+        unregister_removed(replica)
+    except (OSError, TritonError) as error:
+        why = str(error)
+    if why is None:
+        return ok(f"Triton at {replica.address} shares memory with this host")
+    return warning(
+        f"shared memory with Triton at {replica.address} is off: {why}",
+        'correct that, or set triton_shared_memory = "auto"',
+    )
 
 
 def _check_model(

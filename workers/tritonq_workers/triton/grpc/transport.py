@@ -16,7 +16,16 @@ from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.credentials import Credentials
 from tritonq_workers.triton.failures import CONNECTION_CLOSED, Cause, Failure, TritonError, classify
 from tritonq_workers.triton.grpc import wire
-from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS, Headers, InferRequest, InferResponse
+from tritonq_workers.triton.grpc.shared_memory import SharedMemoryCall
+from tritonq_workers.triton.grpc.slots import Slot
+from tritonq_workers.triton.region import Region
+from tritonq_workers.triton.transport import (
+    CANCEL_GRACE_SECONDS,
+    Headers,
+    InferRequest,
+    InferResponse,
+    Pending,
+)
 
 T = TypeVar("T")
 _SERVICE = "/inference.GRPCInferenceService/"
@@ -29,10 +38,19 @@ class GrpcTransport:
         self._credentials = Credentials(settings)
         self._open_channel = partial(_open_channel, address, authority, settings)
         self._connection = _Connection(self._open_channel())
+        self.region: Region | None = None
+        self._unsized: set[tuple[str, str]] = set()
+        """The model versions that have given an output of another size than they declare."""
 
-    def infer(self, request: InferRequest, timeout: float) -> _Pending[InferResponse]:
-        headers, data = self._credentials.headers() + request.headers, wire.encode_request(request)
-        return _Pending(_start(self._connection.infer.future, data, timeout, headers), wire.decode_response)
+    def infer(self, request: InferRequest, timeout: float) -> Pending[InferResponse]:
+        inputs = wire.raw_inputs(request)
+        if region := self.region:
+            outputs = (request.model, request.version) not in self._unsized
+            if filled := Slot.fill(region, request, inputs, outputs=outputs):
+                slot, data = filled
+                send_plain = partial(self._send_again, request, timeout, region)
+                return SharedMemoryCall(self._send(request, data, timeout, bytes), slot, send_plain)
+        return self._send(request, wire.encode_request(request, inputs), timeout, wire.decode_response)
 
     def open_stream(self, headers: Headers, timeout: float) -> _Stream:
         # Errors come with no status code. The header triton_grpc_error adds one, but crashes Triton 2.51.
@@ -49,6 +67,21 @@ class GrpcTransport:
 
     def close(self) -> None:
         self._connection.channel.close()
+
+    def _send(
+        self, request: InferRequest, data: bytes, timeout: float, decode: Callable[[bytes], T]
+    ) -> _Pending[T]:
+        headers = self._credentials.headers() + request.headers
+        return _Pending(_start(self._connection.infer.future, data, timeout, headers), decode)
+
+    def _send_again(
+        self, request: InferRequest, timeout: float, region: Region, refusal: Failure | None
+    ) -> Pending[InferResponse]:
+        if refusal is None:
+            self._unsized.add((request.model, request.version))
+        elif self.region is region:
+            self.region = None
+        return self._send(request, wire.encode_request(request), timeout, wire.decode_response)
 
 
 class _Connection:

@@ -1,6 +1,7 @@
 """Inference requests and responses as protobuf messages."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -16,22 +17,39 @@ _MOST_LAYOUTS = 256
 _layouts_by_size: dict[int, list[tuple[bytes, int, str, np.dtype[Any], tuple[int, ...]]]] = {}
 """For each output: the bytes before its numbers, their offset, and its name, type and shape."""
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
+RawForm = tuple[str, np.dtype[Any], tuple[int, ...], int]
+"""An input's name, type, shape and size in bytes."""
+RawInput = tuple[RawForm, list[Any]]
+"""An input's form, and the buffers that hold its bytes."""
 
 
-def encode_request(request: InferRequest) -> bytes:
+def encode_request(request: InferRequest, inputs: list[RawInput] | None = None) -> bytes:
     """Protobuf merges messages that are written end to end, so tensors are appended with a single copy."""
+    parts: list[Any] = [encode_head(request)]
+    for form, buffers in inputs or raw_inputs(request):
+        parts += [_input_head(*form), *buffers]
+    return b"".join(parts)
+
+
+def encode_head(request: InferRequest, *, with_outputs: bool = True) -> bytes:
+    """Encodes all of a request but its inputs."""
     parameters: list[Any] = [(name, type(value), value) for name, value in request.parameters.items()]
-    parts: list[Any] = [_request_head(request.model, request.version, tuple(request.outputs), *parameters)]
+    outputs = tuple(request.outputs) if with_outputs else ()
+    return _request_head(request.model, request.version, outputs, *parameters)
+
+
+def raw_inputs(request: InferRequest) -> list[RawInput]:
+    inputs: list[RawInput] = []
     for name, first in request.inputs[0].items():
         arrays = [part[name] for part in request.inputs]
         shape = (sum(map(len, arrays)), *first.shape[1:]) if len(arrays) > 1 else first.shape
         if first.dtype.kind in "biuf":
-            size, buffers = first.itemsize * math.prod(shape), map(np.ascontiguousarray, arrays)
-            parts += [_input_head(name, first.dtype, shape, size), *buffers]
+            size, buffers = first.itemsize * math.prod(shape), [*map(np.ascontiguousarray, arrays)]
+            inputs.append(((name, first.dtype, shape, size), buffers))
         else:
             raw = b"".join(map(to_raw, arrays))
-            parts += [_input_head(name, first.dtype, shape, len(raw)), raw]
-    return b"".join(parts)
+            inputs.append(((name, first.dtype, shape, len(raw)), [raw]))
+    return inputs
 
 
 @lru_cache(maxsize=256)
@@ -66,7 +84,7 @@ def decode_response(data: bytes) -> InferResponse:
         outputs = {name: np.ndarray(shape, dtype, data, at) for _, at, name, dtype, shape in known}
         return InferResponse(outputs, {})
     message = service_pb2.ModelInferResponse.FromString(data)
-    response = _response(message)
+    response = response_of(message, message.raw_output_contents)
     arrays = response.outputs.values()
     if not (response.parameters or any(each.dtype.hasobject for each in arrays)):
         message.ClearField("raw_output_contents")
@@ -85,11 +103,11 @@ def decode_stream_response(data: bytes) -> InferResponse:
     message = service_pb2.ModelStreamInferResponse.FromString(data)
     if message.error_message:
         raise TritonError(classify(None, message.error_message))
-    return _response(message.infer_response)
+    return response_of(message.infer_response, message.infer_response.raw_output_contents)
 
 
-def _response(message: Any) -> InferResponse:
-    contents = message.raw_output_contents
+def response_of(message: Any, contents: Sequence[bytes]) -> InferResponse:
+    """`contents` has the bytes of each output that the message describes."""
     outputs = {
         output.name: _array(output, contents[number] if number < len(contents) else b"")
         for number, output in enumerate(message.outputs)
