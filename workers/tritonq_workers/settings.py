@@ -1,6 +1,7 @@
 """The workers' settings: how to reach Triton, how to call each model, and how many tasks to run at once."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -38,6 +39,7 @@ class ModelSettings(BaseModel):
     triton_channel_args: dict[str, int | str] = {}
     triton_compression: Literal["none", "gzip", "deflate"] = "none"
     triton_keepalive: Seconds | None = None
+    triton_shared_memory: Literal["auto"] | bool = "auto"
     triton_priority: NonNegativeInt = 0
     triton_queue_timeout: Seconds | None = None
 
@@ -74,6 +76,14 @@ class ModelSettings(BaseModel):
         if len({TritonUrl.parse(url).is_http for url in urls}) > 1:
             raise ValueError("replicas are all gRPC (host:port) or all HTTP, but [models.NAME] may differ")
         return urls
+
+    @field_validator("triton_shared_memory", mode="wrap")
+    @classmethod
+    def _auto_or_bool(cls, value: object, parse: Callable[[object], object]) -> object:
+        try:
+            return parse(value)
+        except ValueError:
+            raise ValueError('write "auto", true or false') from None
 
     @field_validator("triton_headers")
     @classmethod

@@ -182,6 +182,7 @@ class InFlightCalls:
                 self.health.good_rows.remember(event)
                 self._buffer.add(event, outcome)
                 self.counts["chunks"] += 1
+                self.counts["shared_memory_chunks"] += event.used_shared_memory
                 self.counts["chunk_rows"] += event.chunk.size
                 if not self._spec.decoupled:
                     self.load.note_answer(self._claim, event.heard_at - event.sent_at)

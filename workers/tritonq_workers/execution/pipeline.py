@@ -15,6 +15,8 @@ from tritonq_workers.triton.failures import Cause, Failure
 
 _SEND_FOR_SECONDS = 2 * SLICE_SECONDS
 _MOST_CONSECUTIVE_FAILURES = 8
+_FIRST_ROUND_BYTES = 32 << 20
+"""With many permits and large chunks, one round could otherwise read all of a job into memory."""
 
 
 class Pipeline:
@@ -51,9 +53,15 @@ class Pipeline:
         # So does a shared task on a slow model, where the rest may get more permits than this task has.
         is_one_round = is_first_slice or (in_flight.load.is_slow and not claim.is_slice)
         until = self._started_at + (0 if is_one_round else _SEND_FOR_SECONDS)
-        has_sent_a_round = False
+        has_sent_a_round, bytes_planned = False, 0.0
         for planned in self._context.chunks():
             has_sent_a_round |= in_flight.is_full
+            is_first_chunk, bytes_planned = (
+                not bytes_planned,
+                bytes_planned + planned.size * planned.job.row_bytes,
+            )
+            if is_first_slice and bytes_planned > _FIRST_ROUND_BYTES and not is_first_chunk:
+                return False
             while in_flight.is_full and self._clock() < until:
                 self._handle(in_flight.wait_next(until))
             if self._stopped or (has_sent_a_round and self._clock() >= until):

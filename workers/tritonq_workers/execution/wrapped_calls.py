@@ -142,7 +142,7 @@ class ProcessedCall(Call):
             return result.failure
         if isinstance(result, Exception):
             raise result
-        self.whole = self.as_sent.whole
+        self.whole, self.used_shared_memory = self.as_sent.whole, self.as_sent.used_shared_memory
         return self._wrapping.trim(self, result)
 
     def _run(self, step: Callable[[ProcessorProcess], None], process: ProcessorProcess) -> None:

@@ -1,14 +1,15 @@
 """Inference requests and responses as protobuf messages."""
 
-import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from tritonclient.grpc import service_pb2
 
-from tritonq.core.tensors import DATATYPES, Array, to_raw
+from tritonq.core.tensors import DATATYPES, Array
 from tritonq_workers.triton.failures import TritonError, classify
+from tritonq_workers.triton.inputs import RawInput, raw_inputs
 from tritonq_workers.triton.outputs import output_array
 from tritonq_workers.triton.transport import InferRequest, InferResponse
 
@@ -19,21 +20,21 @@ _layouts_by_size: dict[int, list[tuple[bytes, int, str, np.dtype[Any], tuple[int
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", float: "double_param", str: "string_param"}
 
 
-def encode_request(request: InferRequest) -> bytes:
+def encode_request(request: InferRequest, inputs: list[RawInput] | None = None) -> bytes:
     """Protobuf merges messages that are written end to end, so tensors are appended with a single copy."""
-    parameters: list[Any] = [(name, type(value), value) for name, value in request.parameters.items()]
-    outputs, counts = tuple(request.outputs), tuple(request.class_count.items())
-    parts: list[Any] = [_request_head(request.model, request.version, outputs, counts, *parameters)]
-    for name, first in request.inputs[0].items():
-        arrays = [part[name] for part in request.inputs]
-        shape = (sum(map(len, arrays)), *first.shape[1:]) if len(arrays) > 1 else first.shape
-        if first.dtype.kind in "biuf":
-            size, buffers = first.itemsize * math.prod(shape), map(np.ascontiguousarray, arrays)
-            parts += [_input_head(name, first.dtype, shape, size), *buffers]
-        else:
-            raw = b"".join(map(to_raw, arrays))
-            parts += [_input_head(name, first.dtype, shape, len(raw)), raw]
+    parts: list[Any] = [encode_head(request)]
+    for form, buffers in inputs or raw_inputs(request):
+        parts += [_input_head(*form), *buffers]
     return b"".join(parts)
+
+
+def encode_head(request: InferRequest, *, with_outputs: bool = True) -> bytes:
+    """Encodes all of a request but its inputs."""
+    parameters: list[Any] = [(name, type(value), value) for name, value in request.parameters.items()]
+    outputs = tuple(request.outputs) if with_outputs else ()
+    return _request_head(
+        request.model, request.version, outputs, tuple(request.class_count.items()), *parameters
+    )
 
 
 @lru_cache(maxsize=256)
@@ -74,7 +75,7 @@ def decode_response(data: bytes) -> InferResponse:
         outputs = {name: np.ndarray(shape, dtype, data, at) for _, at, name, dtype, shape in known}
         return InferResponse(outputs, {})
     message = service_pb2.ModelInferResponse.FromString(data)
-    response = _response(message)
+    response = response_of(message, message.raw_output_contents)
     arrays = response.outputs.values()
     if not (response.parameters or any(each.dtype.hasobject for each in arrays)):
         message.ClearField("raw_output_contents")
@@ -93,11 +94,11 @@ def decode_stream_response(data: bytes) -> InferResponse:
     message = service_pb2.ModelStreamInferResponse.FromString(data)
     if message.error_message:
         raise TritonError(classify(None, message.error_message))
-    return _response(message.infer_response)
+    return response_of(message.infer_response, message.infer_response.raw_output_contents)
 
 
-def _response(message: Any) -> InferResponse:
-    contents = message.raw_output_contents
+def response_of(message: Any, contents: Sequence[bytes]) -> InferResponse:
+    """`contents` has the bytes of each output that the message describes."""
     outputs = {
         output.name: _array(output, contents[number] if number < len(contents) else b"")
         for number, output in enumerate(message.outputs)

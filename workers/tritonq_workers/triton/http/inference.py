@@ -1,18 +1,17 @@
 """Inference requests and responses in Triton's binary form: a JSON header, and then the tensors' bytes."""
 
-import math
 import zlib
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
-import numpy as np
 
 from tritonq.core.options import drop_none
-from tritonq.core.tensors import DATATYPES, to_raw
+from tritonq.core.tensors import DATATYPES
 from tritonq_workers.triton.failures import TritonError
 from tritonq_workers.triton.http.errors import not_tritons
 from tritonq_workers.triton.http.messages import Request, Response, model_path
+from tritonq_workers.triton.inputs import raw_inputs
 from tritonq_workers.triton.outputs import output_array
 from tritonq_workers.triton.transport import InferRequest, InferResponse
 
@@ -40,16 +39,9 @@ class _Header(msgspec.Struct):
 def encode_request(request: InferRequest, compression: str) -> Request:
     inputs: list[dict[str, Any]] = []
     buffers: list[Any] = []
-    for name, first in request.inputs[0].items():
-        arrays = [part[name] for part in request.inputs]
-        shape = (sum(map(len, arrays)), *first.shape[1:]) if len(arrays) > 1 else first.shape
-        if first.dtype.kind in "biuf":
-            size = first.itemsize * math.prod(shape)
-            buffers += map(np.ascontiguousarray, arrays)
-        else:
-            buffers.append(b"".join(map(to_raw, arrays)))
-            size = len(buffers[-1])
-        datatype = DATATYPES[first.dtype]
+    for (name, dtype, shape, size), own in raw_inputs(request):
+        buffers += own
+        datatype = DATATYPES[dtype]
         inputs.append({"name": name, "datatype": datatype, "shape": shape, "parameters": _Size(size)})
     message = {"inputs": inputs, "parameters": {**request.parameters, "binary_data_output": True}}
     if request.outputs:
