@@ -1,8 +1,10 @@
 """Figures as a Markdown table and a chart."""
 
 import math
+import re
 
 HEADER = "| Work | Figure | Median | Spread | Must reach | Aim |\n|---|---|--:|--:|---|---|"
+_CHARTED = ".*`parameters`.* 1 instance|Generations.*|One job of .* FP32|1,024 images.*|5,000 one-row jobs|.* as ONNX.*"
 
 
 def number(value):
@@ -33,20 +35,17 @@ def table_rows(figures):
 
 
 def draw_chart(figures, path):
-    """A panel for each piece of work in which tritonq has peers."""
+    """A panel for each of the main pieces of work."""
     from matplotlib.figure import Figure as Canvas
 
     panels = {}
     for figure in figures:
-        with_peers = any("direct" in other.name for other in figures if other.work == figure.work)
-        plotted = figure.unit.endswith("/s") or figure.name.endswith("p50")
-        if with_peers and plotted and "redis.conf" not in figure.work:
+        plotted = figure.name.endswith("p50") if figure.unit == "ms" else figure.unit.endswith("/s")
+        if plotted and "than" not in figure.name and re.fullmatch(_CHARTED, figure.work):
             panels.setdefault(figure.work, []).append(figure)
-    canvas = Canvas(figsize=(10, 5), layout="constrained")
-    for axes, (work, bars) in zip(canvas.subplots(2, 2).flat, panels.items(), strict=False):
-        names = [
-            bar.name.removesuffix(", p50").replace("`submit", "tritonq, submit").strip("`") for bar in bars
-        ]
+    canvas = Canvas(figsize=(11, 7), layout="constrained")
+    for axes, (work, bars) in zip(canvas.subplots(3, 2).flat, panels.items(), strict=False):
+        names = [bar.name.split(",")[0].replace("`submit", "tritonq, submit").strip("`") for bar in bars]
         colors = ["#4c8c00" if name.startswith("tritonq") else "#a8adb3" for name in names]
         drawn = axes.barh(names, [bar.median for bar in bars], color=colors)
         axes.bar_label(drawn, [number(bar.median) for bar in bars], padding=3)
