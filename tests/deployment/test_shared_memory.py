@@ -177,6 +177,13 @@ def test_a_job_of_large_chunks_does_not_start_with_all_of_them_in_memory(rig, tm
         assert max(map(int, re.findall(r"'rows': (\d+)", worker.log.read_text()))) <= 32
 
 
+def test_top_classes_come_in_the_answer(rig):
+    x, before = np.random.default_rng(0).random((16, WIDTH), np.float32), calls(rig.site, "fixed")
+    shared, plain = (rig.client.infer(m, x, class_count={"Y": 3}, timeout=60) for m in ("fixed", "plain"))
+    np.testing.assert_array_equal(shared["Y"], plain["Y"], strict=True)
+    assert tuple(calls(rig.site, "fixed") - before) == (1, 1)
+
+
 def test_bad_rows_are_found_as_in_plain_calls(rig):
     x = wide(64, at_5=REJECTS, at_40=REJECTS)
     result = rig.client.infer("fixed", x, on_row_error="skip", timeout=60)
