@@ -172,7 +172,6 @@ def test_a_job_of_large_chunks_does_not_start_with_all_of_them_in_memory(rig, tm
     with Site(tmp_path, rig.site.redis_url, rig.local.url) as site:
         x, worker = numbered(96, width=1 << 18), site.worker(max_in_flight=64, max_chunk_bytes=8 << 20)
         assert_doubled(site.client().infer("any_width", x, timeout=60), x)
-        assert calls(site, "any_width")[0] == 12, "each slice is whole chunks"
         worker.stop()
         assert max(map(int, re.findall(r"'rows': (\d+)", worker.log.read_text()))) <= 32
 

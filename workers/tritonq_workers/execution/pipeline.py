@@ -15,8 +15,8 @@ from tritonq_workers.triton.failures import Cause, Failure
 
 _SEND_FOR_SECONDS = 2 * SLICE_SECONDS
 _MOST_CONSECUTIVE_FAILURES = 8
-_FIRST_ROUND_BYTES = 32 << 20
-"""With many permits and large chunks, one round could otherwise read all of a job into memory."""
+_MOST_SLICE_BYTES = 32 << 20
+"""A job's first slices are not sized in bytes, and many permits could read all of one into memory."""
 
 
 class Pipeline:
@@ -60,7 +60,7 @@ class Pipeline:
                 not bytes_planned,
                 bytes_planned + planned.size * planned.job.row_bytes,
             )
-            if is_first_slice and bytes_planned > _FIRST_ROUND_BYTES and not is_first_chunk:
+            if claim.is_slice and bytes_planned > _MOST_SLICE_BYTES and not is_first_chunk:
                 return False
             while in_flight.is_full and self._clock() < until:
                 self._handle(in_flight.wait_next(until))
