@@ -23,14 +23,16 @@ class Embed(Processor):
     inputs = {"TEXT": TensorSpec("BYTES", [1]), "NOTE": TensorSpec("BYTES", [1], optional=True)}
     outputs = {"EMBEDDING": TensorSpec("FP32", [2]), "LENGTH": TensorSpec("INT32", [1])}
 
-    def __init__(self, scale=1):
+    def __init__(self, scale=1, needs=None):
         self.scale = scale
+        if needs:
+            Path(needs).read_bytes()
 
     def preprocess(self, inputs):
         texts = inputs["TEXT"][:, 0].tolist()
         if "NOTE" in inputs:
             with Path(inputs["NOTE"][0, 0].decode()).open("a") as file:
-                file.write(f"{time.time()} {os.getpid()}\n")
+                file.write(f"{'hang' if b'hang' in texts else time.time()} {os.getpid()}\n")
         if b"raise before" in texts:
             raise ValueError("cannot read this text")
         if b"crash" in texts:
@@ -61,6 +63,26 @@ class Tokenize(Processor):
 
     def preprocess(self, inputs):
         return tokenize(inputs["TEXT"][:, 0])
+
+
+class Slow(Tokenize):
+    """Keeps a file in `folder` while it works on a chunk."""
+
+    def __init__(self, folder):
+        self.busy = Path(folder, f"{os.getpid()}.busy")
+
+    def preprocess(self, inputs):
+        self.busy.touch()
+        time.sleep(0.3)
+        self.busy.unlink()
+        return super().preprocess(inputs)
+
+
+class Scale(Processor):
+    inputs = {"X": TensorSpec("FP32", [-1]), "BY": TensorSpec("FP32", [1])}
+
+    def preprocess(self, inputs):
+        return {"X": inputs["X"] * inputs["BY"]}
 
 
 class Spell(Processor):

@@ -45,7 +45,9 @@ def client(stack):
 
 
 def test_embeddings(stack, client):
-    assert run("embed.py", env=stack.env) in (GUIDES / "embeddings.md").read_text()
+    printed = run("embed.py", env=stack.env)
+    assert printed.strip()
+    assert printed in (GUIDES / "embeddings.md").read_text()
     texts = ["", "naïve café 猫", "word " * 400, *(f"row {n} " * (n % 9) for n in range(40))]
     vectors = client.infer("embed", texts, timeout=120)["EMBEDDING"]
     np.testing.assert_allclose(vectors, list(embed_directly(texts)), atol=1e-5)
@@ -116,5 +118,7 @@ def test_one_set_of_sampling_parameters_serves_many_prompts(client):
 @pytest.mark.parametrize("guide", sorted(GUIDES.glob("*.md")), ids=lambda guide: guide.name)
 def test_a_guide_quotes_the_code_that_runs(guide):
     code = "".join(file.read_text() for file in [*EXAMPLES.glob("*.py"), EXAMPLES / "tritonq.toml"])
-    for quoted in re.findall(r"^```(?:python|toml)\n(.*?)^```", guide.read_text(), re.M | re.S):
+    quotes = re.findall(r"^```(?:python|toml)\n(.*?)^```", guide.read_text(), re.M | re.S)
+    assert quotes or guide.name == "README.md"
+    for quoted in quotes:
         assert quoted in code

@@ -27,6 +27,13 @@ TOTAL = """(float[N, M] X, int64[N] PICK) => (float[N, M] Y, float[N] PICKED) {
     shape = Shape(X)  Y = Expand(total, shape)
     table = Constant<value_floats = [10.0, 20.0]>()  PICKED = Gather(table, PICK)
 }"""
+DETECTOR = """(float[N, 2] X) => (float[BOXES, 1] Y) {
+    column = Constant<value_ints = [-1, 1]>()  all = Reshape(X, column)
+    flat = Constant<value_ints = [-1]>()  scores = Reshape(X, flat)
+    found = Cast<to = 9>(scores)  Y = Compress<axis = 0>(all, found)
+}"""
+IN_PAIRS = """max_batch_size: 2 instance_group [{ count: 1 }]
+dynamic_batching { max_queue_delay_microseconds: 20000000 }"""
 FULL = """platform: "onnxruntime_onnx" max_batch_size: 8 default_model_filename: "weights.onnx"
 input [{ name: "X" data_type: TYPE_FP32 dims: [-1] },
        { name: "PICK" data_type: TYPE_INT64 dims: [1] reshape { shape: [] } }]
@@ -68,6 +75,7 @@ def models(tmp_path_factory):
     add(folder, "partial", SOFTMAX, 'max_batch_size: 16 output [{ name: "Y" label_filename: "labels.txt" }]')
     (folder / "partial/labels.txt").write_text("red\ngreen\nblue\n")
     add(folder, "full", TOTAL, FULL, "weights.onnx")
+    add(folder, "detector", DETECTOR, IN_PAIRS)
     add(folder, "fixed", "(double[2] X, double BY) => (double[2] Y) { Y = Mul(X, BY) }")
     add(folder, "words", "(string[N] A, string[N] B) => (string[N] Y) { Y = StringConcat(A, B) }")
     add(folder, "twice", config=ensemble("bare", "partial"))
@@ -137,6 +145,22 @@ def test_a_dynamic_batch_is_one_call_and_a_bad_request_fails_alone(stack):
     assert [each.as_numpy("PICKED").tolist() for each in good] == [[[10]], [[20]], [[10]]]
     assert [mixed[0].as_numpy("Y").item(), mixed[2].as_numpy("Y").item()] == [1, 100]
     assert "INVALID_ARGUMENT" in mixed[1].status()
+
+
+def test_requests_whose_outputs_are_not_rows_keep_their_own(stack):
+    """Two boxes and none add up to the batch's two rows."""
+    answers = {}
+    with closing(triton.InferenceServerClient(stack.triton_url)) as server:
+        for row in ((1, 2), (0, 0)):
+            x = triton.InferInput("X", [1, 2], "FP32").set_data_from_numpy(np.float32([row]))
+            server.async_infer(
+                "detector", [x], lambda result, error, row=row: answers.update({row: result or error})
+            )
+        eventually(lambda: len(answers) == 2)
+    assert {row: each.as_numpy("Y").tolist() for row, each in answers.items()} == {
+        (1, 2): [[1], [2]],
+        (0, 0): [],
+    }
 
 
 def test_top_classes_have_their_labels_through_the_client_and_the_gateway(stack, client):

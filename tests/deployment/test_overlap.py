@@ -26,6 +26,7 @@ MB = 1_000_000
 X = numbered(5000, width=1024)
 """20 MB. Workers get new rows after every 8 MiB, which here is nine blocks of 255 rows."""
 EARLY_ROWS = 9 * 255 // 64 * 64
+SCALED = {"triton_model": "double", "processor": "tests.processors:Scale", "pad": {"X": 0}, "trim": ["Y"]}
 
 
 @pytest.fixture(scope="module")
@@ -33,9 +34,9 @@ def served(tmp_path_factory, triton):
     with Site(tmp_path_factory.mktemp("overlap"), None, triton.url) as site:
         site.redis = site.own_redis(persistent=True)
         settings = {"webhooks_secret": SECRET, "webhooks_allow": "127.0.0.1", "backoff_base": 0.001}
-        site.running_worker = site.worker(lease_seconds=3, **settings)
+        site.running_worker = site.worker(lease_seconds=3, models={"scaled": SCALED}, **settings)
         site.direct, site.keys = site.client(), site.raw()
-        for model in ("double", "puppet", "counter", "whole", "plus_one"):
+        for model in ("double", "puppet", "counter", "whole", "plus_one", "scaled"):
             eventually(lambda model=model: "max_batch_size" in catalog_entry(site, model))
         yield site
 
@@ -111,6 +112,16 @@ def assert_no_job(site):
     assert site.direct.jobs() == []
     assert not any(model.backlog_jobs or model.backlog_rows for model in site.direct.stats().models.values())
     assert not keys_of(site, "idempotency", "notice")
+
+
+def test_a_draft_may_have_shared_inputs_padding_and_a_processor(site, begin, valve):
+    rows = [row[: 1024 - number % 3] for number, row in enumerate(X)]
+    submit = begin("scaled", {"X": rows}, shared={"BY": 4})
+    wait_until_workers_rest(site)
+    assert draft(site)["rows_done"] > 1000
+    valve.allow()
+    answers = submit.result().result(60)["Y"]
+    assert all(np.array_equal(answer, 8 * row) for answer, row in zip(answers, rows, strict=True))
 
 
 def test_rows_run_during_the_upload_and_the_job_begins_with_its_submit(site, begin, valve, journal):

@@ -47,6 +47,7 @@ IN_TRITON = {
 }
 WORKING = {
     "embed": processor("Embed", processor_args={"scale": 2}, share_requests=True, request_timeout=2),
+    "patient": processor("Embed", processor_args={"scale": 2}),
     "tokenize": processor("Tokenize", "unbatched", batch_size=4),
     "spell": processor("Spell", pad=PAD),
     "tags": processor("Tags", "detector", share_requests=True),
@@ -227,13 +228,45 @@ def test_a_failure_is_narrowed_to_its_row(served, client, direct, bad, code, say
 
 def test_other_jobs_run_while_a_processor_hangs(client, direct, tmp_path):
     notes = tmp_path / "notes"
-    hanging = client.submit("embed", {"TEXT": ["hang"], "NOTE": [str(notes)]})
+    hanging = client.submit("patient", {"TEXT": ["hang"], "NOTE": [str(notes)]})
     eventually(notes.exists)
-    assert client.infer("embed", [b"ab"], timeout=60)["EMBEDDING"].tolist() == embeddings(direct, [b"ab"])
-    with pytest.raises(JobFailed, match=r"no answer within 2 s \(request_timeout\)") as failure:
-        hanging.result(60)
+    assert client.infer("patient", [b"ab"], timeout=60)["EMBEDDING"].tolist() == embeddings(direct, [b"ab"])
+    assert hanging.status().state == "running"
+    assert not is_gone(notes.read_text().split()[1])
+    hanging.cancel()
+
+
+def test_a_hanging_row_among_many_costs_two_timeouts(client, tmp_path):
+    notes, given = tmp_path / "notes", ["fine"] * 20 + ["hang"] + ["fine"] * (BATCH - 21)
+    with pytest.raises(JobFailed, match=r"row 20: .*no answer within 2 s \(request_timeout\)") as failure:
+        client.infer("embed", {"TEXT": given, "NOTE": [str(notes)] * BATCH}, timeout=60)
     assert failure.value.code == "model_error"
-    assert is_gone(notes.read_text().split()[1])
+    hung = [line.split()[1] for line in notes.read_text().splitlines() if line.startswith("hang")]
+    assert len(hung) == 2
+    assert all(map(is_gone, hung))
+
+
+def test_a_job_waits_while_a_processor_cannot_be_started_again(site, direct, tmp_path):
+    needed, client = tmp_path / "vocabulary", site.client()
+    needed.touch()
+    site.worker(models={"embed": processor("Embed", processor_args={"needs": str(needed)})})
+    client.infer("embed", ["a"], timeout=60)
+    needed.unlink()
+    crashing = client.submit("embed", ["crash"])
+    eventually(lambda: "cannot be loaded" in (crashing.status().detail or ""), timeout=60)
+    crashing.cancel()
+    job = client.submit("embed", ["ab"])
+    eventually(lambda: "FileNotFoundError" in (job.status().detail or ""), timeout=60)
+    assert not site.raw().keys(site.key("pause:*"))
+    needed.touch()
+    assert job.result(60)["EMBEDDING"].tolist() == embeddings(direct, [b"ab"], scale=1)
+
+
+def test_a_slow_processor_gets_more_chunks_at_once_than_the_model_needs(site, tmp_path):
+    site.worker(models={"slow": processor("Slow", processor_args={"folder": str(tmp_path)})})
+    job = site.client().submit("slow", ["a"] * 2000, batch_size=1)
+    eventually(lambda: len(list(tmp_path.glob("*.busy"))) == 4, timeout=60)
+    job.cancel()
 
 
 @pytest.mark.parametrize(
@@ -373,6 +406,7 @@ def test_two_names_share_one_limit_also_for_jobs_that_came_before_the_worker(sit
     wait()
     run_all()()
     assert [call["requests"] for call in journal.calls()] == [1] * 18
+    assert not site.raw().keys(site.key("limit:*"))  # The tuner knows the limit under every name.
     eventually(lambda: not site.lasting_keys())
 
 

@@ -1,8 +1,10 @@
 """`shared`: one row's value for all the rows of a job."""
 
 import asyncio
+import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.waiting import eventually
@@ -16,9 +18,39 @@ def test_every_row_gets_the_value(client, times):
     assert result["REPEATED"].ravel().tolist() == [f"{text * 2}é".encode() for text in texts]
 
 
-def test_jobs_that_share_a_request_keep_their_own_values(client):
-    jobs = [client.submit("text", ["a"], shared={"TIMES": n}) for n in range(40)]
-    assert [result["REPEATED"].item() for result in client.results(jobs, 30)] == [b"a" * n for n in range(40)]
+def test_jobs_that_share_a_request_keep_their_own_values(site):
+    client = site.client()
+    jobs = [client.submit("text", ["a" * n], shared={"TIMES": n}) for n in range(40)]
+    site.worker(share_requests=True)
+    results = list(client.results(jobs, 30))
+    assert [result["REPEATED"].item() for result in results] == [b"a" * n * n for n in range(40)]
+    assert any(result["LONGEST"].item() > result["LENGTH"].item() for result in results)
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_a_worker_of_format_1_gets_no_task_that_it_would_fail(site, rows):
+    client, raw, x = site.client(), site.raw(), np.ones((rows, 1))
+
+    def formats():
+        """Returns the format of each job's task, by job and run."""
+        return {
+            tuple(span.decode().split()[:2]): json.loads(raw.get(key))["format"]
+            for key in raw.keys(site.key("task:*"))
+            for span in raw.lrange(key.replace(b":task:", b":members:"), 0, -1)
+        }
+
+    jobs = [
+        client.submit("double", x),
+        client.submit("double", pd.DataFrame(x, columns=["width"])),
+        client.submit("double", x, shared={"BY": 1}),
+        client.submit("double", x, class_count={"Y": 1}),
+        client.submit("double", x),
+    ]
+    assert [formats()[job.id, "1"] for job in jobs] == [1, 2, 2, 2, 1]
+    for job in jobs:
+        job.cancel()
+        job.retry()
+    assert [formats()[job.id, "2"] for job in jobs] == [1, 2, 2, 2, 1]
 
 
 def test_it_is_stored_once_and_outlasts_the_rows_beside_it(site):

@@ -10,6 +10,10 @@ import pyarrow as pa
 import pytest
 
 from tritonq import InvalidInput, JobFailed
+from tritonq.client.inputs import to_columns
+from tritonq.core.codec import UNNAMED, Block
+from tritonq_workers.planning.spec import ModelSpec, TensorSpec
+from tritonq_workers.planning.validation import join_matrix
 
 
 def chunked(columns):
@@ -80,7 +84,7 @@ def test_a_null_is_found_in_a_fixed_size_vector_and_in_categories(client):
             client.submit("double", column)
 
 
-@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("table", [lambda columns: pd.DataFrame(columns).to_numpy(), pl.DataFrame, pa.table])
 def test_nan_is_a_value_and_a_table_of_features_is_one_input(client, table):
     result = client.infer("double", table({"width": [1.0, np.nan], "height": [3, 4]}), timeout=30)
     np.testing.assert_array_equal(result["Y"], [[2, 6], [np.nan, 8]])
@@ -90,6 +94,23 @@ def test_a_table_whose_columns_cannot_be_inputs_is_one_tensor(client):
     x = np.arange(600.0).reshape(2, 300)
     for table in (pd.DataFrame(x[:, :3]), pl.DataFrame(x)):
         np.testing.assert_array_equal(client.infer("double", table, timeout=30)["Y"], 2 * table.to_numpy())
+
+
+def test_the_plainest_pandas_null_is_reported(client):
+    table = pd.DataFrame({"X": [1, None]})
+    for inputs in (table, table["X"], {"X": table}):
+        with pytest.raises(InvalidInput, match="row 1, holds a null"):
+            client.submit("double", inputs)
+
+
+@pytest.mark.parametrize("other", [np.float64, np.uint64])
+def test_a_large_integer_beside_another_type_is_not_rounded(client, other):
+    table = pd.DataFrame({"id": [2**53 + 1], "count": np.array([3], other)})
+    assert client.infer("echo", {"IN_INT64": table}, timeout=30)["OUT_INT64"].tolist() == [[2**53 + 1, 3]]
+    block = Block(dict(to_columns(table)))
+    spec = ModelSpec("ids", "1", 8, {"IDS": TensorSpec("IDS", "INT64", (2,))}, {})
+    join_matrix(block, spec, (), 0)
+    assert block.tensors[UNNAMED].tolist() == [[2**53 + 1, 3]]
 
 
 def test_a_column_too_many_is_named(client):

@@ -84,17 +84,29 @@ def _from_table(table: list[tuple[str, Any]]) -> dict[str, Column]:
 
 
 def _without_nulls(name: str, value: Any) -> Any:
-    where = ""
+    where, columns = "", []
     try:
         for label, series in table_columns(value) or ():
             where = f" in column {label!r:.80}"
-            from_series(series)
+            columns.append(from_series(series))
+        if _common_type_may_round(columns):
+            return list(zip(*(column.tolist() for column in columns), strict=True))
         return from_series(value)
     except NullValue as null:
         raise InvalidInput(
-            f"{describe(name)}, row {null.row}, holds a null{where}: fill the nulls, or drop their rows",
+            f"{describe(name)}, row {null.row}, holds a null{where}: fill the nulls or drop their rows, or "
+            "pass a NumPy array if the model takes NaN",
             row=null.row,
         ) from None
+
+
+def _common_type_may_round(columns: list[Any]) -> bool:
+    """Returns whether a table's columns, as one array, would have large integers turned into floats."""
+    if not all(isinstance(column, np.ndarray) and column.dtype.kind in "biuf" for column in columns):
+        return False
+    integers = [column for column in columns if column.dtype.kind in "iu"]
+    is_float = bool(integers) and np.result_type(*{column.dtype for column in columns}).kind == "f"
+    return is_float and any(_may_have_rounded(column.astype(np.float64)) for column in integers)
 
 
 def _column(name: str, value: Any) -> Column:

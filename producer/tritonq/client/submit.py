@@ -11,11 +11,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from tritonq.client.inputs import to_columns, to_shared
+from tritonq.client.inputs import Matrix, to_columns, to_shared
 from tritonq.client.upload import Upload
 from tritonq.core.codec import encode_index
 from tritonq.core.errors import InvalidInput, StoreUnavailable
 from tritonq.core.options import common_fields, metadata_json, sequence_ids, text, to_json
+from tritonq.core.record import TASK_FORMAT
 from tritonq.core.settings import MIB, ClientSettings
 from tritonq.store.jobs import JobStore, NewJob
 from tritonq.store.payloads import SMALL_BYTES, PayloadStore
@@ -38,6 +39,8 @@ class Submission:
     def add(self, inputs: object, idempotency_key: object, metadata: object) -> str:
         """Returns the id that the job will have, unless its idempotency key finds an earlier job."""
         columns = to_columns(inputs, self._settings.max_tensors)
+        if type(columns) is Matrix:
+            self._common = replace(self._common, task_format=TASK_FORMAT)
         upload = Upload(columns, self._settings, self._sequence_ids, self._shared)
         job = NewJob(_new_id(), upload.rows, upload.bytes, len(upload.starts) - 1, upload.lengths)
         if self._sequence_ids is not None:

@@ -17,6 +17,7 @@ from msgspec import Struct, field
 
 from tritonq.core.codec import SequenceId
 from tritonq.core.errors import InvalidInput
+from tritonq.core.record import TASK_FORMAT
 from tritonq.core.text import did_you_mean
 
 to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
@@ -80,6 +81,8 @@ class CommonFields(Struct, frozen=True, omit_defaults=True):
     notify: dict[str, str] | None = None
     tenant: str | None = None
     trace: dict[str, str] | None = None
+    task_format: int | None = None
+    """The format of the jobs' tasks, if a worker that knows only format 1 has to leave them alone."""
 
 
 def drop_none(**fields: Any) -> dict[str, Any]:
@@ -121,6 +124,7 @@ def _checked_fields(model: object, options: Mapping[str, Any]) -> CommonFields:
         deadline_ms=math.ceil(1000 * _duration("deadline", given.get("deadline", DAY))),
         ttl_ms=math.ceil(1000 * _duration("result_ttl", given.get("result_ttl", DAY))),
         notify=notify or None,
+        task_format=TASK_FORMAT if request.shared or request.class_count else None,
     )
 
 

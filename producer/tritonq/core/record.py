@@ -14,6 +14,8 @@ from tritonq.core.status import Delivery, JobError, JobState, JobStatus, Timing
 
 FORMAT = 1
 """The newest stored format that this release can read."""
+TASK_FORMAT = 2
+"""The newest format of task that this release can run."""
 Span = tuple[int, int]
 """The positions from a start up to, but not including, a stop."""
 

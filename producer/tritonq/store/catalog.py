@@ -14,7 +14,6 @@ from tritonq.core.status import ModelInfo
 from tritonq.store.connection import Connection
 from tritonq.store.scripts import Script
 
-TASK_FORMAT = 2
 _PUBLISH, _CHECK_IN = Script("system/publish"), Script("system/check_in")
 _ELECT = Script("system/elect")
 _CATALOG, _MODEL_INFO = "catalogue", "about"

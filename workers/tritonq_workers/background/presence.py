@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 
 from tritonq.core.errors import StoreUnavailable
+from tritonq.core.record import TASK_FORMAT
 from tritonq.store import catalog
 from tritonq.store.connection import Connection
 
@@ -18,7 +19,7 @@ class Presence:
     def __init__(self, redis: Connection, name: str, *, slots: int, processes: int) -> None:
         self._redis, self._name = redis, f"{name}/{os.getpid()}"  # Celery's default name is not unique.
         self._worker = catalog.WorkerInfo(
-            socket.gethostname(), os.getpid(), slots, processes, queues={}, task_format=catalog.TASK_FORMAT
+            socket.gethostname(), os.getpid(), slots, processes, queues={}, task_format=TASK_FORMAT
         )
         self._updated_at = 0.0
 

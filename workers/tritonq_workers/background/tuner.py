@@ -7,6 +7,7 @@ from tritonq_workers.execution.load import ModelLoad
 from tritonq_workers.execution.runtime import Runtime
 from tritonq_workers.planning import limits
 from tritonq_workers.planning.limits import Measurement
+from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.queue_time import QueueTime
 
 TUNER_SECONDS = 0.1
@@ -31,7 +32,7 @@ class Tuner:
     def _adapt(self, model: str, load: ModelLoad) -> None:
         spec, settings = load.spec, self._runtime.settings.of_model(model)
         replicas = max(1, len(self._runtime.pools.of(model).serving(spec.name, spec.version)))
-        fewest, most = limits.permit_range(spec, replicas, settings)
+        fewest, most = limits.permit_range(spec, replicas, self._strictest(model, spec.name))
         if not (seen := load.measure(fewest, self._runtime.clock())) or fewest == most:
             return
         wanted = min(most, max(fewest, limits.next_limit(seen, self._headroom(model, load, seen, replicas))))
@@ -43,6 +44,16 @@ class Tuner:
             )
         if max(wanted, seen.limit) > fewest:
             set_limit(self._runtime.redis, model, wanted, measured_at=seen.limit)
+
+    def _strictest(self, model: str, triton_name: str) -> ModelSettings:
+        """Returns the settings with the lowest `max_in_flight`, among the names that share the permits."""
+        settings, pools = self._runtime.settings, self._runtime.pools
+        sharing = [
+            settings.of_model(name)
+            for name in (model, triton_name, *settings.models)
+            if settings.triton_name(name) == triton_name and pools.of(name) is pools.of(model)
+        ]
+        return min(sharing, key=lambda each: each.max_in_flight or math.inf)
 
     def _headroom(self, model: str, load: ModelLoad, seen: Measurement, replicas: int) -> float:
         """Asks for Triton's statistics only if they could change the answer."""

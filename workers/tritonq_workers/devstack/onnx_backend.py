@@ -3,6 +3,7 @@
 Triton runs this file as `backends/onnxruntime/model.py`, in the models' environment, which has no tritonq.
 """
 
+import contextlib
 import json
 import os
 from collections import defaultdict
@@ -65,6 +66,7 @@ class TritonPythonModel:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.session = _open(config, options)
         self.batched = config["max_batch_size"] > 0
+        self.row_outputs = _row_outputs(self.session) if self.batched else set()
         inputs = [*self.session.get_inputs(), *self.session.get_overridable_initializers()]
         _check_names(config["input"], inputs, "input")
         _check_names(config["output"], self.session.get_outputs(), "output")
@@ -86,21 +88,25 @@ class TritonPythonModel:
         return [responses[number] for number in range(len(requests))]
 
     def respond(self, feeds: list[Tensors], names: list[str]) -> list[Any]:
-        """Runs requests as one call. If that fails they run apart, so that each gets its own error."""
+        """Runs requests as one call if their outputs are rows. If it fails, each runs for its own error."""
+        if len(feeds) > 1 and self.row_outputs.issuperset(names):
+            with contextlib.suppress(Exception):
+                return [_response(answer) for answer in self.run_joined(feeds, names)]
+        return [self.respond_alone(feed, names) for feed in feeds]
+
+    def respond_alone(self, feed: Tensors, names: list[str]) -> Any:
         try:
-            answers = self.run_joined(feeds, names) if len(feeds) > 1 else [self.run(feeds[0], names)]
+            return _response(self.run(feed, names))
         except Exception as error:  # onnxruntime's errors share no base class.
-            if len(feeds) > 1:
-                return [response for feed in feeds for response in self.respond([feed], names)]
             invalid = isinstance(error, InvalidArgument | UnicodeDecodeError)
             code = triton.TritonError.INVALID_ARG if invalid else triton.TritonError.INTERNAL
-            return [triton.InferenceResponse(error=triton.TritonError(str(error), code))]
-        return [triton.InferenceResponse([triton.Tensor(*each) for each in a.items()]) for a in answers]
+            return triton.InferenceResponse(error=triton.TritonError(str(error), code))
 
     def run_joined(self, feeds: list[Tensors], names: list[str]) -> list[Tensors]:
         starts = list(accumulate((len(next(iter(feed.values()))) for feed in feeds), initial=0))
         outputs = self.run({name: np.concatenate([feed[name] for feed in feeds]) for name in feeds[0]}, names)
-        if not self.batched or any(len(array) != starts[-1] for array in outputs.values()):
+        if any(len(array) != starts[-1] for array in outputs.values()):
+            self.row_outputs.clear()  # The graph's names are wrong, and a later total might fit by chance.
             raise ValueError("the outputs cannot be divided among the requests")
         return [{name: array[a:b] for name, array in outputs.items()} for a, b in pairwise(starts)]
 
@@ -121,6 +127,18 @@ def _open(config: Config, options: Any) -> Any:
     path = Path(triton.get_model_dir(), config.get("default_model_filename") or "model.onnx")
     file = path / "model.onnx" if path.is_dir() else path  # A folder also holds the model's external weights.
     return onnxruntime.InferenceSession(str(file), options, ["CPUExecutionProvider"])
+
+
+def _response(outputs: Tensors) -> Any:
+    return triton.InferenceResponse([triton.Tensor(*each) for each in outputs.items()])
+
+
+def _row_outputs(session: Any) -> set[str]:
+    """Returns the outputs whose axis 0 has the name that the graph gives to axis 0 of all its inputs."""
+    axes = {each.shape[0] if each.shape else None for each in session.get_inputs()}
+    if len(axes) != 1 or not isinstance(axis := axes.pop(), str):
+        return set()
+    return {each.name for each in session.get_outputs() if each.shape[:1] == [axis]}
 
 
 def _is_complete(tensor: Config) -> bool:

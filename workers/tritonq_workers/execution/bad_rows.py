@@ -82,6 +82,8 @@ class BadRowSearch(RowSearch):
         return None
 
     def _parts(self, chunk: Chunk) -> list[Chunk]:
+        if self._context.claim.search == Search.PROCESSOR:  # Each halving would cost a timeout or a restart.
+            return single_rows(chunk)
         record = chunk.job.record
         many_are_bad = record.rows_failed >= max(_MANY_BAD_ROWS, _MANY_BAD_SHARE * record.rows_done)
         return chunk.halves() if chunk.divisible and not many_are_bad else single_rows(chunk)
@@ -99,8 +101,7 @@ class BadRowSearch(RowSearch):
         is_harmful = failure.cause.is_crash or failure.cause is Cause.TIMEOUT
         decision = self._context.decide(call, failure, 0 if is_harmful else attempts, model_was_alive=False)
         if decision.action is Action.HALVE:
-            parts = single_rows(call.chunk) if failure.lost_process else self._parts(call.chunk)
-            self._to_send.extendleft(reversed(parts))
+            self._to_send.extendleft(reversed(self._parts(call.chunk)))
         elif decision.action in (Action.RETRY, Action.BLAME_ROW):
             self._suspects.append(_Suspect(call, failure, decision))
             self._has_progress = True

@@ -79,6 +79,7 @@ class TaskContext:
             and (failure.fails_whole_batch or not spec.decoupled),
             skip_bad_rows=self.planner.options.skip_bad_rows,
             has_bad_rows=call.chunk.job.rows_failed > 0,
+            lost_process=failure.lost_process,
             model_was_alive=model_was_alive,
         )
         return decide(failed, self.planner.settings, random.random())
@@ -107,7 +108,9 @@ class TaskContext:
             self.fail_if_model_is_slow()
         is_outage = failure.cause.is_transient or failure.cause.is_crash or action is Action.REQUEUE
         no_replica = is_outage and not self.in_flight.working_replicas
-        if no_replica or (action is Action.WAIT and not self.in_flight.counts["chunks"]):
+        # A pause would also stop the model's other names, which do not need this processor.
+        is_turned_away = action is Action.WAIT and not failure.in_processor
+        if no_replica or (is_turned_away and not self.in_flight.counts["chunks"]):
             self.outcome.pause = detail
 
     def fail_if_model_is_slow(self) -> None:
@@ -125,6 +128,8 @@ class TaskContext:
 
     def explain(self, decision: Decision, failure: Failure) -> str:
         """Returns what `status().detail` says while the rows wait."""
+        if failure.cause.is_transient and failure.in_processor:
+            return failure.message
         if failure.cause.is_transient:
             return f"Triton cannot take the call now ({failure.message})"
         if failure.cause is Cause.MODEL_DEAD:

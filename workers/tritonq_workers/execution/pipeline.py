@@ -102,7 +102,7 @@ class Pipeline:
             self._in_flight.counts["retries"] += 1
             self._handle_failure(call, failure)
         failing = self._consecutive_failures >= _MOST_CONSECUTIVE_FAILURES
-        self._stopped |= failing or self._triton_busy or self._context.outcome.pause is not None
+        self._stopped |= failing or self._context.outcome.pause is not None
 
     def _handle_failure(self, call: Call, failure: Failure) -> None:
         replica, in_flight, attempts = call.replica, self._in_flight, self._claim.attempts
@@ -133,4 +133,6 @@ class Pipeline:
     def _decide(self, call: Call, failure: Failure) -> None:
         decision = self._context.decide(call, failure, self._claim.attempts)
         self._context.carry_out(decision, call, failure)
-        self._triton_busy |= decision.action is Action.WAIT
+        if decision.action is Action.WAIT:
+            self._stopped = True
+            self._triton_busy |= not failure.in_processor

@@ -30,6 +30,8 @@ class FailedCall(NamedTuple):
     skip_bad_rows: bool = False
     has_bad_rows: bool = False
     """The job has already skipped some rows."""
+    lost_process: bool = False
+    """The chunk hung or crashed a processor."""
     model_was_alive: bool = True
     """The replica was known to answer just before the call."""
 
@@ -54,6 +56,8 @@ class Search(StrEnum):
     ERRORS = "errors"
     CRASHES = "crashes"
     TIMEOUTS = "timeouts"
+    PROCESSOR = "processor"
+    """A row that hangs or crashes a processor."""
 
 
 class Decision(NamedTuple):
@@ -115,6 +119,8 @@ def decide(call: FailedCall, settings: ModelSettings, jitter: float) -> Decision
 
 def _search_for(call: FailedCall) -> Decision:
     """Returns the search that suits a failure. It runs beside other tasks if those cannot have caused it."""
+    if call.lost_process:
+        return Decision(Action.SEARCH, search=Search.PROCESSOR, exclusive=False)
     if call.cause.is_crash or call.cause is Cause.TIMEOUT:
         return Decision(Action.SEARCH, search=Search.CRASHES if call.cause.is_crash else Search.TIMEOUTS)
     is_own_error = call.cause in (Cause.FAULT, Cause.INVALID) and not call.dynamic_batching

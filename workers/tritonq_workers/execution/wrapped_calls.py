@@ -200,7 +200,7 @@ class ProcessedCall(Call):
         try:
             returned = process.call(method, arguments, self._has_ended)
         except ProcessorError as error:
-            # One crash may be chance, and a failure of a single row is what blames it.
+            # A row that fails alone is blamed at once. A crash may be chance, so it gets a second try.
             has_crashed = error.failure.in_processor is ProcessorFault.CRASHED
             if self.chunk.size > 1 or not has_crashed or self._has_ended():
                 raise

@@ -269,7 +269,7 @@ class Planner:
                 f"input block {number} is damaged ({why}): submit the job again", "data_lost"
             ) from None
         if block.matrix:
-            validation.join_matrix(block, self.spec, self.options.shared)
+            validation.join_matrix(block, self.spec, self.options.shared, self._starts(job)[number])
         reorder = self.kind is ChunkKind.BATCH and job.record.rows > 1 and not job.record.lengths
         order = running_order(block.tensors, by_length=self.by_length) if reorder else None
         self._last = (job, number, block, order)

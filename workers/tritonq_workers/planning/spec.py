@@ -70,8 +70,9 @@ class ModelSpec:
     sequence_id_type: str | None = None
     """The type of correlation id that a stateful model reads, if it reads one."""
     alias: str = ""
+    """In a view (see `view.py`), the name that jobs use."""
     wrapped: ModelSpec | None = None
-    """In a view (see `view.py`), these are the name that jobs use and the model as Triton has it."""
+    """In a view, the model as Triton has it."""
 
     @property
     def shown_name(self) -> str:

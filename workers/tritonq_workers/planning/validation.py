@@ -36,10 +36,14 @@ def match_inputs(
     return {name: spec.inputs[name] for name in names}
 
 
-def join_matrix(block: Block, spec: ModelSpec, shared: Sequence[str]) -> None:
+def join_matrix(block: Block, spec: ModelSpec, shared: Sequence[str], first_row: int) -> None:
     """Makes a table's columns one bare tensor, if the model needs one input and no column has its name."""
-    if len(_bare_candidates(spec, shared)) == 1 and spec.inputs.keys().isdisjoint(block.tensors):
-        block.tensors = {UNNAMED: np.column_stack(list(block.tensors.values()))}
+    candidates = _bare_candidates(spec, shared)
+    if len(candidates) == 1 and spec.inputs.keys().isdisjoint(block.tensors):
+        columns = [np.asarray(column) for column in block.tensors.values()]
+        rows = range(first_row, first_row + len(columns[0])) if block.rows is None else block.rows
+        # Each is converted first, since NumPy's common type for the columns may round large integers.
+        block.tensors = {UNNAMED: np.column_stack([convert(each, candidates[0], rows) for each in columns])}
 
 
 def check_outputs(names: Iterable[str], spec: ModelSpec) -> None:

@@ -22,6 +22,7 @@ POLL_SECONDS = 0.1
 _START_SECONDS, _EXIT_SECONDS = 300.0, 1.0
 _UNWANTED_SECONDS = 1.0
 """How long a step may run if nobody wants its answer. A new process costs more than most steps."""
+_CAUSES = {ProcessorFault.UNUSABLE: Cause.MALFORMED, ProcessorFault.NOT_LOADED: Cause.BUSY}
 
 
 class ProcessorError(Exception):
@@ -29,9 +30,8 @@ class ProcessorError(Exception):
 
     def __init__(self, fault: ProcessorFault, message: str, traceback: str = "") -> None:
         super().__init__(message)
-        cause = Cause.MALFORMED if fault is ProcessorFault.UNUSABLE else Cause.INVALID
         storable = message[:LONGEST_MESSAGE].encode(errors="backslashreplace").decode()
-        self.failure = Failure(cause, storable, in_processor=fault)
+        self.failure = Failure(_CAUSES.get(fault, Cause.INVALID), storable, in_processor=fault)
         self.traceback = traceback
 
 
@@ -65,7 +65,7 @@ class ProcessorProcess:
         except (ProcessorError, OSError) as error:
             self.close()
             traceback = getattr(error, "traceback", "")
-            raise ProcessorError(ProcessorFault.UNUSABLE, f"{subject}: {error}", traceback) from None
+            raise ProcessorError(ProcessorFault.NOT_LOADED, f"{subject}: {error}", traceback) from None
 
     def call(self, method: str, arguments: tuple[Any, ...], is_unwanted: Callable[[], bool]) -> Any:
         """Returns what the processor's method returned, as arrays."""

@@ -41,13 +41,15 @@ class Cause(Enum):
 
 
 class ProcessorFault(Enum):
-    """How a processor failed. All but the last count as a refusal of the chunk."""
+    """How a processor failed. The first three count as a refusal of the chunk."""
 
     RAISED = auto()
     HUNG = auto()
     CRASHED = auto()
     UNUSABLE = auto()
-    """It cannot be loaded, or its answer is not what it has declared."""
+    """Its answer is not what it has declared."""
+    NOT_LOADED = auto()
+    """Its process could not be started, which is no chunk's fault."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ local function open_key_for(like, run)
     options = cjson.encode(options)
   end
   local first = run == 1 and script.FORMAT or 'run' .. run
+  if like.task_format then first = first .. 'format' .. like.task_format end
   return script.key('open', redis.sha1hex(first .. like.priority .. options .. like.model))
 end
 
@@ -39,7 +40,7 @@ local function note_deadline(open)
 end
 
 -- Adds jobs, each with id, rows and bytes, to the open task, and opens another whenever it is full.
--- `like` has their model, priority, request and deadline_ms.
+-- `like` has their model, priority, request, deadline_ms and task_format.
 function shared_tasks.join(like, jobs, run)
   local open_key, request = open_key_for(like, run), redis.sha1hex(like.request)
   local open, joined = script.get_json(open_key) or {}, {}

@@ -13,7 +13,7 @@ local STORED_NAMES = {
 }
 local PRIORITY_RANK = {high = 0, normal = 1e13, low = 2e13}
 local MOST_ARGUMENTS = 4000 -- Lua cannot unpack more than 8,000.
--- A task has format 2 only if a worker that knows just format 1 would run it wrongly.
+-- A task has format 2 only if a worker that knows just format 1 would run it wrongly, or fail its jobs.
 local tasks, ids_made = {FORMAT = 2}, 0
 
 function tasks.new_id()
@@ -77,7 +77,7 @@ end
 -- Returns an unsaved task with the model and options of `like`, a job or a task. A `parent` makes it a slice.
 function tasks.new(like, job_spans, parent)
   local task = {
-    format = like.mixed and tasks.FORMAT or script.FORMAT, id = tasks.new_id(), model = like.model,
+    format = like.task_format or like.format or script.FORMAT, id = tasks.new_id(), model = like.model,
     priority = like.priority, request = like.request, mixed = like.mixed,
     created_at = script.now, attempts = 0, lost_leases = 0,
   }
