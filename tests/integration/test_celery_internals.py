@@ -7,6 +7,10 @@ The other uses are covered on real workers. In `test_workers.py`:
 - `ThreadPool` wakes the event loop: test_a_worker_with_one_slot_goes_on_from_task_to_task
 - kombu's lists and message format: test_small_jobs_share_a_task_and_its_chunks
 
+In `test_real_traffic.py`:
+
+- `ThreadPool.num_processes`: test_calls_that_wait_for_a_slow_model_leave_the_slots_to_other_models
+
 In `monitoring/test_flower.py`:
 
 - `Request` and the event timer: test_a_task_has_its_models_name_and_its_jobs_rows_and_speed
@@ -41,7 +45,7 @@ from tritonq_workers.settings import WorkerSettings
     ("ours", "theirs"), [(internals.Consumer, Consumer), (internals.ThreadPool, TaskPool)]
 )
 def test_every_method_that_we_override_still_exists(ours, theirs):
-    overridden = [name for name in vars(ours) if not name.startswith("_")]
+    overridden = [name for name in vars(ours) if not name.startswith("_") and name != "free_slot"]
     assert overridden
     assert [name for name in overridden if not hasattr(theirs, name)] == []
 
@@ -77,7 +81,7 @@ def test_an_outage_is_logged_with_its_cause_and_the_pool_still_wakes_the_loop_af
     assert "lost Redis at" in worker.log.read_text()
     server.start()
     client = site.client()
-    jobs = [client.submit("double", numbered(1), parameters={"n": n}) for n in range(100)]
+    jobs = [client.submit("double", numbered(1), batch_size=n + 1) for n in range(100)]
     assert len(client.results(jobs, 45)) == 100  # Celery alone would idle for a second after each.
 
 
@@ -92,7 +96,7 @@ def test_a_worker_that_waits_for_redis_still_stops_on_sigterm(site):
 
 def test_task_events_are_sent_in_batches(site):
     client = site.client()
-    jobs = [client.submit("double", numbered(1), parameters={"n": n}) for n in range(20)]
+    jobs = [client.submit("double", numbered(1), batch_size=n + 1) for n in range(20)]
     subscription = site.enter_context(site.raw().pubsub(ignore_subscribe_messages=True))
     subscription.psubscribe(site.key("celery:*task.multi"))
     site.worker("--concurrency=1")

@@ -118,7 +118,7 @@ def test_expired_and_deleted_jobs_leave_no_key(site):
 
     metrics = {"window", "totals", "limit"}
     workers = {"catalogue", "about", "replicas", "workers", "consumed", "swept", "grace", "memory", "celery"}
-    eventually(lambda: kinds() <= metrics | workers | {"discovery"})
+    eventually(lambda: kinds() <= metrics | workers | {"discovery", "task_format"})
     assert site.lasting_keys() == []
     with pytest.raises(JobNotFound):
         jobs[0].status()

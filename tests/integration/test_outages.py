@@ -42,7 +42,7 @@ def test_waiting_for_a_model_frees_the_worker_and_is_quiet(site):
     triton = site.own_triton("double", "puppet", args=EXPLICIT)
     worker = site.worker("--concurrency=1")
     client, raw = site.client(), site.raw()
-    waiting = [client.submit("puppet", numbered(1), parameters={"n": n}) for n in range(50)]
+    waiting = [client.submit("puppet", numbered(1), batch_size=n + 1) for n in range(50)]
     eventually(lambda: "model 'puppet' is not ready" in detail(waiting[-1]))
     assert_doubled(client.infer("double", numbered(1), timeout=30), numbered(1))
 

@@ -84,7 +84,7 @@ def test_a_null_is_found_in_a_fixed_size_vector_and_in_categories(client):
             client.submit("double", column)
 
 
-@pytest.mark.parametrize("table", [lambda columns: pd.DataFrame(columns).to_numpy(), pl.DataFrame, pa.table])
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
 def test_nan_is_a_value_and_a_table_of_features_is_one_input(client, table):
     result = client.infer("double", table({"width": [1.0, np.nan], "height": [3, 4]}), timeout=30)
     np.testing.assert_array_equal(result["Y"], [[2, 6], [np.nan, 8]])
@@ -96,8 +96,8 @@ def test_a_table_whose_columns_cannot_be_inputs_is_one_tensor(client):
         np.testing.assert_array_equal(client.infer("double", table, timeout=30)["Y"], 2 * table.to_numpy())
 
 
-def test_the_plainest_pandas_null_is_reported(client):
-    table = pd.DataFrame({"X": [1, None]})
+def test_nan_from_none_is_reported_once_pandas_marks_it_as_null(client):
+    table = pd.DataFrame({"X": [1, None]}).convert_dtypes()
     for inputs in (table, table["X"], {"X": table}):
         with pytest.raises(InvalidInput, match="row 1, holds a null"):
             client.submit("double", inputs)

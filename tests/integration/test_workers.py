@@ -110,7 +110,7 @@ def test_a_small_job_gets_past_a_large_one(client):
 
 def test_a_worker_with_one_slot_goes_on_from_task_to_task(site):
     client = site.client()
-    jobs = [client.submit("double", numbered(1), parameters={"n": n}) for n in range(150)]
+    jobs = [client.submit("double", numbered(1), batch_size=n + 1) for n in range(150)]
     site.worker("--concurrency=1")
     assert len(client.results(jobs, 60)) == 150  # Celery alone would idle for a second after each.
 

@@ -100,7 +100,7 @@ def test_only_the_newest_tasks_are_kept(client, web):
 def test_the_broker_tab_counts_the_messages_of_every_priority_and_the_parked_tasks(client, web):
     jobs = [client.submit("whole", [[1.0]] * 2, priority=each) for each in ("high", "normal", "low")]
     assert queues(web)["spare"] == [3, 0, 0, 3, 6]
-    jobs += [client.submit("narrow", [[1.0]], parameters={"sleep": 60, "n": n}) for n in range(12)]
+    jobs += [client.submit("narrow", [[1.0]], parameters={"sleep": 60}, batch_size=n + 1) for n in range(12)]
     eventually(lambda: queues(web)["default"][0] == 0 and queues(web)["default"][1] > 0)
     assert queues(web)["default"][2:] == [1, 12, 12]
     for job in jobs:

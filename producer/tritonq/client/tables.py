@@ -34,10 +34,11 @@ def from_series(value: Any) -> Any:
     """
     if not (library := _library(value, _SERIES)):
         return value
-    # In a pandas column of NumPy's floats, NaN is how a null is written.
-    nulls = np.asarray(value.isna() if library == "pandas" else value.is_null())
-    if nulls.any():
-        raise NullValue(int(nulls.argmax()))
+    # pandas cannot mark a null in a column of NumPy's floats. There NaN is a value, which some models take.
+    if not (isinstance(dtype := getattr(value, "dtype", None), np.dtype) and dtype.kind == "f"):
+        nulls = np.asarray(value.isna() if library == "pandas" else value.is_null())
+        if nulls.any():
+            raise NullValue(int(nulls.argmax()))
     array = value.to_numpy(zero_copy_only=False) if library == "pyarrow" else value.to_numpy()
     if (array.ndim > 1 or array.dtype.hasobject) and _may_hold_null(array):
         for row, item in enumerate(value.to_pylist() if library == "pyarrow" else value.to_list()):

@@ -56,12 +56,10 @@ class Pipeline:
         has_sent_a_round, bytes_planned = False, 0.0
         for planned in self._context.chunks():
             has_sent_a_round |= in_flight.is_full
-            is_first_chunk, bytes_planned = (
-                not bytes_planned,
-                bytes_planned + planned.size * planned.job.row_bytes,
-            )
-            if claim.is_slice and bytes_planned > _MOST_SLICE_BYTES and not is_first_chunk:
+            size = planned.size * planned.job.row_bytes
+            if claim.is_slice and bytes_planned and bytes_planned + size > _MOST_SLICE_BYTES:
                 return False
+            bytes_planned += size
             while in_flight.is_full and self._clock() < until:
                 self._handle(in_flight.wait_next(until))
             if self._stopped or (has_sent_a_round and self._clock() >= until):
