@@ -18,6 +18,12 @@ for name in [name for name in os.environ if name.startswith("TRITONQ_") and "_ST
     del os.environ[name]
 
 
+def pytest_collection_modifyitems(items):
+    """The files with a few long tests go first and the unit tests last, so that no core idles at the end."""
+    longest = ("test_demo.py", "test_chaos.py", "test_same_as_direct.py")
+    items.sort(key=lambda item: (item.path.name not in longest, item.path.parent.name == "unit"))
+
+
 @pytest.fixture(scope="session")
 def redis_server(tmp_path_factory):
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:

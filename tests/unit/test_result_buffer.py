@@ -17,6 +17,7 @@ def test_answers_are_held_for_a_moment_or_until_they_are_many():
         buffer, segment = ResultBuffer(None, [job], job.clock), Segment(job, 0, 1, {})
         assert (buffer.seconds_until_due(), buffer.overdue) == (None, False)
         call = SimpleNamespace(chunk=Chunk(ChunkKind.BATCH, [segment]), whole=False, sent_at=0, heard_at=0)
+        call.as_sent = call
         buffer.add(call, [(segment, {"Y": np.zeros((1, size), np.uint8)})])
         return buffer
 
