@@ -19,7 +19,7 @@ from tritonq_workers.planning.validation import JobRejected
 
 _log = logging.getLogger(__name__)
 _HOLD_SECONDS, _HOLD_BYTES = 0.05, 3.6 * BLOCK_BYTES
-_SHARE_OF_TIME_FOR_RESPONSES, _LONGEST_RESPONSE_HOLD = 0.2, 0.5
+_SHARE_OF_TIME_FOR_RESPONSES, _LONGEST_RESPONSE_HOLD = 0.2, 1.0
 _LARGEST_PIECE = 500 * MIB  # Redis takes no string longer than 512 MiB.
 _FRAMING_BYTES = 256
 
