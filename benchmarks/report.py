@@ -43,7 +43,7 @@ def draw_chart(figures, path):
         plotted = figure.name.endswith("p50") if figure.unit == "ms" else figure.unit.endswith("/s")
         if plotted and "than" not in figure.name and re.fullmatch(_CHARTED, figure.work):
             panels.setdefault(figure.work, []).append(figure)
-    canvas = Canvas(figsize=(11, 7), layout="constrained")
+    canvas = Canvas(figsize=(12.5, 7), layout="constrained")
     for axes, (work, bars) in zip(canvas.subplots(3, 2).flat, panels.items(), strict=False):
         names = [bar.name.split(",")[0].replace("`submit", "tritonq, submit").strip("`") for bar in bars]
         colors = ["#4c8c00" if name.startswith("tritonq") else "#a8adb3" for name in names]
