@@ -4,7 +4,10 @@ import math
 import re
 
 HEADER = "| Work | Figure | Median | Spread | Must reach | Aim |\n|---|---|--:|--:|---|---|"
-_CHARTED = ".*`parameters`.* 1 instance|Generations.*|One job of .* FP32|1,024 images.*|5,000 one-row jobs|.* as ONNX.*"
+_CHARTED = (
+    ".*`parameters`.* 1 instance|Generations.*|1,024 images.*|.* as ONNX.*"
+    "|One job of .* FP32|5,000 one-row jobs"
+)
 
 
 def number(value):
