@@ -62,7 +62,8 @@ def test_a_job_that_outgrows_redis_fails_and_frees_its_room(site):
 
 
 def test_accepted_jobs_end_in_a_redis_that_something_else_has_filled(site):
-    site.own_redis("--maxmemory", "40mb")
+    # The retried job needs room for its 18 MB of output, and for the commits that are on their way to Redis.
+    site.own_redis("--maxmemory", "55mb")
     client, raw = site.client(), site.raw()
     worker = site.worker("--queues=elsewhere")
     x = numbered(3000, width=384)
