@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.rows import assert_doubled
+from tests.waiting import eventually
 from tritonq import Client, StoreUnavailable
 from tritonq.store import connection, payloads
 
@@ -81,6 +82,26 @@ def test_a_link_that_stalls_in_the_middle_of_a_row_times_out(behind):
     _, client = behind(100e6, 1_000_000)
     with pytest.raises(StoreUnavailable, match="cannot be reached"):
         client.submit("double", one_row(15_000_000))
+
+
+@pytest.mark.parametrize("closes", [False, True], ids=["stalls", "closes"])
+def test_half_of_a_large_value_is_never_taken_for_the_whole(site, behind, closes):
+    link, client = behind(100e6, 1_000_000)
+    site.raw().hset(site.key("input:half"), 0, bytes(15_000_000))
+    if closes:
+        threading.Thread(target=lambda: eventually(lambda: link.passed >= 1_000_000) and link.close()).start()
+    with pytest.raises(StoreUnavailable, match="cannot be reached"):
+        client._service.redis.fetch_large("HGET", site.key("input:half"), 0)
+
+
+def test_a_read_of_large_values_gives_what_redis_py_gives(site):
+    redis, raw, key = site.client()._service.redis, site.raw(), site.key("input:whole")
+    raw.hset(key, mapping={"empty": b"", "lines": b"\r\n$-1\r\n" * 100_000})
+    fields = ["lines", "missing", "empty"]
+    assert redis.fetch_large("HMGET", key, *fields) == raw.hmget(key, fields)
+    with pytest.raises(StoreUnavailable, match="WRONGTYPE"):
+        redis.fetch_large("GET", key)
+    assert redis.fetch_large("HGET", key, "missing") is None
 
 
 def test_an_upload_outlasts_the_transfer_of_a_huge_row(behind, monkeypatch):

@@ -3,7 +3,7 @@
 import logging
 import queue
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import redis
@@ -17,7 +17,7 @@ from tritonq.core.errors import QueueFull, StoreUnavailable
 from tritonq.core.per_process import PerProcess
 from tritonq.core.redis_address import RedisAddress
 from tritonq.core.settings import ClientSettings
-from tritonq.store.exchange import Command, exchange
+from tritonq.store.exchange import Command, exchange, fetch_large
 
 _log = logging.getLogger("tritonq")
 _POOL_SIZE = 16
@@ -27,6 +27,7 @@ _PRIMARY_RECHECK = 0.5
 _OLDEST_REDIS = 7
 _ACL_REPLIES = ("ACL failure", "The user executing the script")
 _TRANSIENT_REPLIES = ("BUSY ", "MASTERDOWN", "NOREPLICAS", "MISCONF", "READONLY", "UNBLOCKED")
+_Talk = Callable[[Any, Sequence[Command]], list[Any]]
 
 
 class Outage(StoreUnavailable):
@@ -74,15 +75,22 @@ class Connection:
     def execute(self, *command: str | bytes | int, patience: float | None = None) -> Any:
         return self.pipeline([command], patience=patience)[0]
 
+    def fetch_large(self, *command: str | bytes | int, patience: float | None = None) -> Any:
+        """Runs a command that only reads strings, which may be large."""
+        return self._retried(fetch_large, [command], patience)[0]
+
     def pipeline(self, commands: Sequence[Command], *, patience: float | None = None) -> list[Any]:
         """Sends commands on one connection, and returns their replies. `patience` overrides the setting."""
+        return self._retried(exchange, commands, patience)
+
+    def _retried(self, talk: _Talk, commands: Sequence[Command], patience: float | None) -> list[Any]:
         if patience is None:
             # A server that never answered is more likely a typo than an outage.
             patience = self._patience if self.ever_reached else min(self._patience, _FIRST_CONTACT_PATIENCE)
         give_up_at, failures = time.monotonic() + patience, 0
         while True:
             try:
-                return self._send(commands)
+                return self._send(talk, commands)
             except exceptions.RedisError as error:
                 if not _is_transient(error) or (failures and time.monotonic() >= give_up_at):
                     raise self._translate(error) from None
@@ -149,7 +157,7 @@ class Connection:
         while pool and (link := pool.take_idle()):
             link.disconnect()
 
-    def _send(self, commands: Sequence[Command]) -> list[Any]:
+    def _send(self, talk: _Talk, commands: Sequence[Command]) -> list[Any]:
         pool, link = self._pool.get(), None
         place: list[None] = []
         try:
@@ -162,7 +170,7 @@ class Connection:
             link = link or self.open()
             if not self.ever_reached:
                 self._inspect(link)
-            replies = exchange(link, commands)
+            replies = talk(link, commands)
         except BaseException:
             # Replies may still be on their way, and the next caller must not read them as its own.
             if link is not None:

@@ -3,7 +3,7 @@
 import socket
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import hiredis
 from redis import exceptions
@@ -13,6 +13,7 @@ Command = Sequence[str | bytes | int | list[memoryview]]
 """A large value may come last as a list of buffers, which are sent without being copied."""
 
 _SENT_AT_ONCE = 64 * 1024
+_CUT_OFF = "the connection closed before the end of the reply"
 
 
 def exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
@@ -28,6 +29,39 @@ def exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
             if isinstance(each, exceptions.RedisError):
                 raise each
     return replies
+
+
+def fetch_large(link: Any, commands: Sequence[Command]) -> list[Any]:
+    """Like `exchange`, for one read of large values. It avoids the two copies that hiredis makes of each."""
+    link.send_packed_command(packed(commands), check_health=False)
+    try:
+        with link._sock.makefile("rb") as stream:  # noqa: SLF001
+            return [_read_values(stream)]
+    except _ErrorReply:
+        return exchange(link, commands)  # redis-py knows which exception each error is.
+    except OSError as error:
+        raise exceptions.ConnectionError(f"Error while reading from the socket: {error}") from None
+
+
+class _ErrorReply(Exception):
+    """Redis has answered with an error."""
+
+
+def _read_values(stream: BinaryIO) -> Any:
+    """Reads a reply that is a string, nil, or an array of those."""
+    line = stream.readline()
+    if not line.endswith(b"\r\n"):
+        raise ConnectionResetError(_CUT_OFF)
+    if line.startswith(b"-"):
+        raise _ErrorReply
+    if line.startswith(b"*"):
+        return [_read_values(stream) for _ in range(int(line[1:]))]
+    if (size := int(line[1:])) < 0:
+        return None
+    value = stream.read(size)
+    if stream.read(2) != b"\r\n":
+        raise ConnectionResetError(_CUT_OFF)
+    return value
 
 
 def packed(commands: Sequence[Any]) -> list[Any]:

@@ -59,11 +59,11 @@ class RedisPayloads:
         _DISCARD_UPLOAD(self._redis, (), 0, id=job_id)
 
     def read_input(self, job_id: str, field: Field) -> bytes | None:
-        data: bytes | None = self._redis.execute("HGET", self._redis.key("input", job_id), field)
+        data: bytes | None = self._redis.fetch_large("HGET", self._redis.key("input", job_id), field)
         return data
 
     def read_blocks(self, job_id: str, numbers: Sequence[int]) -> list[bytes | None]:
-        return list(self._redis.execute("HMGET", self._redis.key("input", job_id), *numbers))
+        return list(self._redis.fetch_large("HMGET", self._redis.key("input", job_id), *numbers))
 
     def stage_piece(self, job_id: str, start: int, data: bytes) -> Command:
         """Returns the Redis command that adds a piece, to be sent in one transaction with its commit."""
@@ -79,4 +79,4 @@ class RedisPayloads:
 
     def _read_output(self, job_id: str, *fields: str) -> list[bytes | None]:
         """Does not wait out an outage, because the reader does, for as long as its caller allows."""
-        return list(self._redis.execute("HMGET", self._redis.key("output", job_id), *fields, patience=0))
+        return list(self._redis.fetch_large("HMGET", self._redis.key("output", job_id), *fields, patience=0))
