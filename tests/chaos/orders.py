@@ -11,7 +11,7 @@ from tests.models import REJECTS
 MODELS = ("double", "text", "running_sum", "counter")
 TENANTS = {"large": {"weight": 3}, "usual": {}, "free": {"weight": 0.5}}
 FIXED_WIDTH = 512
-"""The row width of the model `fixed`, whose outputs go through shared memory as well as its inputs."""
+"""The row width of `fixed` and `fast`, whose outputs go through shared memory as well as their inputs."""
 
 
 @dataclass
@@ -70,6 +70,10 @@ def of_fixed_shape(chance):
     return replace(order, model="fixed")
 
 
+def in_bursts(chance):
+    return replace(_doubling("in bursts", chance, int(chance.integers(300, 900)), FIXED_WIDTH), model="fast")
+
+
 def with_bad_rows(chance):
     order = _doubling("with bad rows", chance, int(chance.integers(50, 400)), 4, on_row_error="skip")
     order.bad_rows = sorted(chance.choice(order.rows, 2, replace=False).tolist())
@@ -100,7 +104,7 @@ def decoupled(chance):
 
 
 _SHARES = {small: 0.72, large: 0.02, with_bad_rows: 0.01, text: 0.03, sequences: 0.06, decoupled: 0.06}
-_SHARES |= {for_two_replicas: 0.06, of_fixed_shape: 0.04}
+_SHARES |= {for_two_replicas: 0.06, of_fixed_shape: 0.04, in_bursts: 0.01}
 
 
 def pick_tenant(chance):

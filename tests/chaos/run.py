@@ -1,6 +1,7 @@
 """One chaos run: a steady flow of jobs, faults one after another, and then the audit."""
 
 import itertools
+import re
 import threading
 import time
 from collections import Counter
@@ -29,6 +30,7 @@ class Report:
     rescues: int
     calls: int
     shared_memory_calls: int
+    bursts: int
     triton_crashes: int
     problems: list
     lasting_keys: list
@@ -41,6 +43,7 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     """At least `jobs` jobs, and as many more as keep the workers busy until the last fault is done."""
     started = time.monotonic()
     add_model(site.repository, "fixed", puppet(32, dims=[FIXED_WIDTH]))
+    add_model(site.repository, "fast", puppet(8, dims=[FIXED_WIDTH]))
     redis, triton = site.own_redis(persistent=True), site.own_triton(*MODELS)
     client, placed, faults_over = site.client(redis_patience=120), [], threading.Event()
     order_chance, fault_chance = np.random.default_rng(seed).spawn(2)
@@ -54,7 +57,8 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
             placed.append((order, submit(order.model, order.inputs, **order.options)))
 
     replicas = ReplicaFaults(site, place, fault_chance)
-    settings = {"lease_seconds": lease_seconds, "models": {"fragile": replicas.settings}}
+    models = {"fragile": replicas.settings, "fast": {"max_in_flight": 257}}
+    settings = {"lease_seconds": lease_seconds, "models": models}
     settings |= {"payload_url": store.url, "tenants": TENANTS}
     workers = [
         site.worker("--pool=threads", **settings, share_requests=True),
@@ -107,9 +111,10 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     with suppress(AssertionError):  # The last task of a job outlives it by a moment, or by a lease.
         eventually(lambda: not site.lasting_keys(), timeout=lease_seconds + 10, every=0.5)
     raw = site.raw()
+    logs = "".join(log.read_text(errors="replace") for log in site.folder.glob("worker*.log"))
 
     def total(counter):
-        keys = [site.key(f"totals:{model}") for model in (*MODELS, "fragile", "fixed")]
+        keys = [site.key(f"totals:{model}") for model in (*MODELS, "fragile", "fixed", "fast")]
         return sum(int(raw.hget(key, counter) or 0) for key in keys)
 
     return Report(
@@ -119,6 +124,7 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
         rescues=total("rescues"),
         calls=total("chunks"),
         shared_memory_calls=total("shared_memory_chunks"),
+        bursts=sum(map(int, re.findall(r"'bursts': (\d+)", logs))),
         triton_crashes=harm.triton_crashes,
         problems=problems,
         lasting_keys=site.lasting_keys(),

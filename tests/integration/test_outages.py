@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import time
 
 import numpy as np
 import pytest
@@ -124,6 +125,15 @@ def test_a_job_waits_for_the_only_replica_that_has_its_model(site, triton):
     assert client.submit("typo", numbered(1)).wait(30).error.code == "model_not_found"
     only.start()
     assert_doubled(job.result(30), numbered(1))
+
+
+def test_a_pinned_job_starts_its_next_slice_on_what_triton_said_last(triton, monkeypatch):
+    monkeypatch.setattr("tritonq_workers.triton.pool.SPEC_SECONDS", 0.001)
+    pool = ReplicaPool(ModelSettings(triton_url=triton.url))
+    first = pool.resolve("double", "1", load=False)
+    time.sleep(0.002)
+    assert pool.resolve("double", "1", load=False, pinned=True) is first
+    assert pool.resolve("double", "1", load=False) is not first
 
 
 def test_a_name_with_several_addresses_is_several_replicas(site, monkeypatch):

@@ -10,7 +10,7 @@ TYPES = ["BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32",
 TYPES += ["FP16", "FP32", "FP64", "BF16", "BYTES"]
 
 # What puppet.py does with a row whose first value is one of these.
-RAISES, REJECTS, KILLS_MODEL, KILLS_TRITON, UNAVAILABLE = -1.0, -2.0, -3.0, -4.0, -5.0
+RAISES, REJECTS, KILLS_MODEL, KILLS_TRITON, UNAVAILABLE, WIDENS = -1.0, -2.0, -3.0, -4.0, -5.0, -9.0
 
 
 def tensor(name, datatype, dims, optional=False):

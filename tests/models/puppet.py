@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import triton_python_backend_utils as pb
 
-RAISES, REJECTS, KILLS_MODEL, KILLS_TRITON, UNAVAILABLE = -1.0, -2.0, -3.0, -4.0, -5.0
+RAISES, REJECTS, KILLS_MODEL, KILLS_TRITON, UNAVAILABLE, WIDENS = -1.0, -2.0, -3.0, -4.0, -5.0, -9.0
 
 
 class TritonPythonModel:
@@ -51,6 +51,8 @@ class TritonPythonModel:
             return refusal("the accelerator hiccuped", pb.TritonError.INTERNAL)
         if len(x) > told.get("most_rows", len(x)):
             return refusal("CUDA out of memory", pb.TritonError.INTERNAL)
+        if WIDENS in firsts:
+            told["widen"] = 2
         y = np.tile(x, told["widen"]) * self.factor if "widen" in told else x * self.factor
         return pb.InferenceResponse([pb.Tensor("Y", y[1:] if told.get("drop_row") else y)])
 

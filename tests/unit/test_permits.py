@@ -1,5 +1,7 @@
 """The rules for permits, run against simple models of how latency grows with the calls in flight."""
 
+import math
+
 import pytest
 
 from tritonq_workers.planning import limits
@@ -64,3 +66,19 @@ def test_small_requests_fill_a_batch_only_if_the_model_answers_them_together(sec
         latency, lowest = (seconds * (1 + (n - 1) / at_once) for n in (3 / cost, 3))
         cost = limits.next_smallest_cost(cost, Measurement(3, True, 3 / cost, latency, lowest), 3, 48, 60)
     assert 3 / cost == pytest.approx(calls)
+
+
+@pytest.mark.parametrize(
+    ("calls", "latency", "instances", "batches"),
+    [
+        (32, 0.05, 1, 8),
+        (512, 0.2, 1, 16),
+        (2, 0.001, 1, 1),
+        (64, 0.05, 64, 1),
+        (128, 4, 1, 1),
+        (32, math.inf, 1, 1),
+    ],
+    ids=["fast", "distant", "few permits", "many instances", "slow", "not measured"],
+)
+def test_only_a_model_that_answers_many_calls_in_a_moment_gets_bursts(calls, latency, instances, batches):
+    assert limits.burst_size(calls, latency, instances) == batches

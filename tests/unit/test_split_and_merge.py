@@ -9,7 +9,7 @@ import msgpack
 import msgpack_numpy
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tritonq.client import upload as uploading
@@ -24,6 +24,9 @@ from tritonq_workers.planning.chunks import ClaimedJob, Segment, pack_rows
 from tritonq_workers.planning.planner import Planner
 from tritonq_workers.planning.spec import ModelSpec, TensorSpec
 from tritonq_workers.settings import ModelSettings, WorkerSettings
+from tritonq_workers.triton.bursts import joined, requests_in
+from tritonq_workers.triton.failures import TritonError
+from tritonq_workers.triton.transport import InferRequest, InferResponse
 
 SETTINGS = WorkerSettings.load()
 
@@ -109,6 +112,49 @@ def test_rows_whose_shapes_never_repeat_are_not_hoarded():
     rows = (Segment(job, n, n + 1, {"X": np.zeros((1, n + 1))}) for n in range(1000))
     next(pack_rows(rows, most_rows=8))
     assert next(rows).start < 100
+
+
+@given(jobs(), st.integers(16, 600), st.integers(1, 300), st.integers(2, 6))
+def test_bursts_hold_the_batches_that_would_go_one_by_one(job, block_bytes, chunk_bytes, burst_size):
+    inputs, spec, cuts = job
+    assume(all(each.datatype != "BYTES" for each in spec.inputs.values()))
+    with mock.patch.object(uploading, "BLOCK_BYTES", block_bytes):
+        upload = uploading.Upload(to_columns(inputs), SETTINGS)
+    stored = {"index": encode_index(upload.starts), **dict(enumerate(map(b"".join, upload.blocks())))}
+    record = JobRecord(rows=upload.rows, input_bytes=upload.bytes, blocks=len(upload.starts) - 1)
+    limits = ModelSettings(max_chunk_bytes=chunk_bytes)
+
+    def requests(most):
+        planner = Planner(spec, InferenceOptions(), limits, False, lambda _, at: stored[at], burst_size=most)
+        task_job = ClaimedJob(record, list(pairwise(cuts)), deadline=1, clock=lambda: 0)
+        for chunk in planner.chunks([task_job], lambda _, error: pytest.fail(str(error))):
+            assert chunk.batches <= most
+            whole = InferRequest("m", "1", (), {}, inputs=[each.tensors for each in chunk.segments])
+            for each in requests_in(whole._replace(batches=chunk.batches)) if chunk.batches > 1 else [whole]:
+                yield {name: [bits(part[name]) for part in each.inputs] for name in inputs}
+
+    assert list(requests(burst_size)) == list(requests(1))
+
+
+def test_a_run_of_batches_is_cut_into_even_bursts():
+    job = ClaimedJob(JobRecord(), (), deadline=1, clock=lambda: 0)
+    chunks = pack_rows([Segment(job, 0, 83, {"X": np.zeros((83, 1))})], most_rows=8, burst_size=8)
+    assert [(chunk.size, chunk.batches) for chunk in chunks] == [(40, 5), (40, 5), (3, 1)]
+
+
+@pytest.mark.parametrize(
+    "outputs",
+    [
+        [{"Y": np.zeros((3, 2))}, {"Y": np.zeros((5, 2))}],
+        [{"Y": np.zeros((4, 2))}, {"Y": np.zeros((4, 3))}],
+        [{"Y": np.zeros((4, 2))}, {"Y": np.zeros((4, 2), np.float32)}],
+        [{"Y": np.zeros((4, 2))}, {"Y": np.zeros((4, 2)), "Z": np.zeros(4)}],
+        [{"Y": np.zeros(())}, {"Y": np.zeros(())}],
+    ],
+)
+def test_unlike_answers_to_a_burst_are_not_joined(outputs):
+    with pytest.raises(TritonError, match="differ in shape"):
+        joined([InferResponse(each, {}) for each in outputs])
 
 
 def test_a_block_stays_under_a_mebibyte():

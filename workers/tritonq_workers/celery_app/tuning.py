@@ -26,5 +26,5 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold, most_arenas = -1, -3, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_threshold, 8 * MIB)
-        libc.mallopt(trim_threshold, 16 * MIB)
-        libc.mallopt(most_arenas, 2)  # Otherwise each thread would keep its own 16 MiB.
+        libc.mallopt(trim_threshold, 64 * MIB)
+        libc.mallopt(most_arenas, 2)  # Otherwise each thread would keep its own 64 MiB.

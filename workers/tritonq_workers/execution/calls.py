@@ -80,7 +80,7 @@ class Call:
 
     def _report_end(self) -> None:
         self.heard_at = self.context.clock()
-        self.replica.count_call(-1)
+        self.replica.count_call(-self.chunk.batches)
         self.context.inbox.put(self)
 
 
@@ -97,9 +97,9 @@ class UnaryCall(Call):
                 has_required or len(bare) == len(inputs[0])
             )
             inputs = [inputs[0] | bare]
-        request = context.request._replace(inputs=inputs, spec=spec)
+        request = context.request._replace(inputs=inputs, spec=spec, batches=chunk.batches)
         self._pending = replica.transport.infer(request, min(timeout, self._time_left))
-        replica.count_call(+1)
+        replica.count_call(+chunk.batches)
         self._pending.on_done(self._report_end)
 
     def cancel(self) -> None:

@@ -57,11 +57,16 @@ class InFlightCalls:
         self.health = runtime.health
         self._runtime, self._context, self._state, self._buffer = runtime, context, state, buffer
         self._spec, self._clock, self._pool = context.spec, context.clock, context.pool
-        self._claim, self._has_slot, self._rows = claim, True, 0
+        self._claim, self._has_slot = claim, True
+        self._rows = self._requests = 0
         self._refreshed_at, self._checked_at = 0.0, context.clock()
+        self.burst_size, self.bursts_answered = 1, 0
+        if not context.start_wrapped:
+            self.burst_size = self.load.burst_size(claim, len(self.replicas), self._clock())
 
     def __len__(self) -> int:
-        return len(self.calls)
+        """The number of requests, of which a burst has several."""
+        return self._requests
 
     @property
     def is_full(self) -> bool:
@@ -69,7 +74,7 @@ class InFlightCalls:
         claim = self._claim
         if claim.cost < 1 and self._rows >= claim.calls * claim.cost * self._spec.max_batch_size:
             return True
-        return len(self.calls) >= claim.calls
+        return self._requests + self.burst_size > claim.calls
 
     @property
     def replicas(self) -> list[Replica]:
@@ -96,7 +101,7 @@ class InFlightCalls:
         self._raise_if_stopped()
         context = self._context if like is None else self._context._replace(request=like, sharing=None)
         self.calls[start_call(context, replica, chunk, timeout)] = store_answers
-        self._rows += chunk.size
+        self._rows, self._requests = self._rows + chunk.size, self._requests + chunk.batches
         for segment in chunk.segments:
             segment.job.sent = True
 
@@ -127,6 +132,7 @@ class InFlightCalls:
             call.cancel()
         while self.calls:
             self.calls.popitem()[0].join()
+        self._rows = self._requests = 0
 
     def _raise_if_stopped(self) -> None:
         if self._state.renewal_error:
@@ -175,18 +181,22 @@ class InFlightCalls:
             self._buffer.add_response(event)
         elif isinstance(event, Call):
             store_answers, outcome = self.calls.pop(event), event.outcome()
-            self._rows -= event.chunk.size
+            rows, requests = event.chunk.size, event.chunk.batches
+            self._rows, self._requests = self._rows - rows, self._requests - requests
             if isinstance(outcome, Failure):
+                if requests > 1 and event.chunk.still_wanted():
+                    self.load.burst_failed_at = self._clock()
                 return outcome
             self.health.note_answer(event)
             if store_answers:
                 self.health.good_rows.remember(event)
                 self._buffer.add(event, outcome)
-                self.counts["chunks"] += 1
-                self.counts["shared_memory_chunks"] += event.used_shared_memory
-                self.counts["chunk_rows"] += event.chunk.size
+                self.bursts_answered += requests > 1
+                self.counts["chunks"] += requests
+                self.counts["shared_memory_chunks"] += requests * event.used_shared_memory
+                self.counts["chunk_rows"] += rows
                 if not self._spec.decoupled:
-                    self.load.note_answer(self._claim, event.heard_at - event.sent_at)
+                    self.load.note_answer(self._claim, event.heard_at - event.sent_at, requests)
         return None
 
     def _diagnose(self, call: Call, failure: Failure) -> Failure:

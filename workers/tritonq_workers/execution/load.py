@@ -4,11 +4,12 @@ import math
 from statistics import fmean
 
 from tritonq.store.leases import Claim, ClaimHints
-from tritonq_workers.planning.limits import SEND_FOR_SECONDS, Measurement
+from tritonq_workers.planning.limits import SEND_FOR_SECONDS, Measurement, burst_size
 from tritonq_workers.planning.spec import ModelSpec
 
 _LONGEST_FILL_MS = 40
 _SLOW_SECONDS = 0.1
+_NO_BURSTS_SECONDS = 60.0
 
 
 class ModelLoad:
@@ -18,6 +19,7 @@ class ModelLoad:
         """The least part of a permit that one request takes."""
         self.refused: Claim | None = None
         """A task for which Triton has had no room, since the tuner last looked."""
+        self.burst_failed_at = -math.inf
         self._latency = self._lowest_latency = self._waiting_since = math.inf
         self._answers: list[tuple[Claim, float]] = []
         self._shapes_vary = any(-1 in each.dims for each in spec.inputs.values())
@@ -30,6 +32,15 @@ class ModelLoad:
         rounds = 1 if self.is_slow else max(1, int(SEND_FOR_SECONDS / self._latency))
         return ClaimHints(shares_requests and not apart, self.smallest_cost, fill_ms, rounds)
 
+    def burst_size(self, claim: Claim, replicas: int, now: float) -> int:
+        """A burst fails as a whole, so there are none where more failures are likely."""
+        in_trouble = claim.attempts or claim.search or claim.exclusive or claim.waiting_for
+        if in_trouble or now - self.burst_failed_at < _NO_BURSTS_SECONDS:
+            return 1
+        if not (claim.is_slice and self.spec.takes_bursts):
+            return 1
+        return burst_size(claim.calls, self._latency, max(1, replicas) * self.spec.instances)
+
     @property
     def is_slow(self) -> bool:
         """Whether a call takes far longer than a new task does."""
@@ -39,8 +50,8 @@ class ModelLoad:
     def has_answers(self) -> bool:
         return bool(self._answers)
 
-    def note_answer(self, claim: Claim, latency: float) -> None:
-        self._answers.append((claim, latency))
+    def note_answer(self, claim: Claim, latency: float, requests: int = 1) -> None:
+        self._answers += [(claim, latency)] * requests
 
     def measure(self, light_load: int, now: float) -> Measurement | None:
         """Sums up the answers under the latest number of permits, once about half a round of them is in.

@@ -140,12 +140,15 @@ class _Task:
             context = self._prepare(spec, wrapping, trace_headers)
             self._send_chunks(context)
         waiting = context.outcome.backoff or next((retry.detail for retry in context.outcome.retries), None)
-        return drop_none(version=spec.version, waiting=waiting)
+        return drop_none(
+            version=spec.version, waiting=waiting, bursts=context.in_flight.bursts_answered or None
+        )
 
     def _find_model(self, version: str | None) -> ModelSpec:
         model = self._claim.model
         try:
-            return self._pool.resolve(self._triton_name, version, load=self._settings.load_on_demand)
+            load, pinned = self._settings.load_on_demand, self._pin is not None
+            return self._pool.resolve(self._triton_name, version, load=load, pinned=pinned)
         except JobRejected as unknown:
             down = ", ".join(replica.address for replica in self._pool.replicas if replica.problem)
             if down and catalog.has_model(self._runtime.redis, model):
@@ -176,11 +179,6 @@ class _Task:
         sharing = runtime.sharing.of(wrapping.view, settings.share_requests, self._options.outputs)
         if len(self._jobs) > 1:
             sharing.ask_other_workers()
-        read = BlockReader(runtime.payloads, runtime.objects, self._jobs)
-        may_share = partial(sharing.is_allowed, self._options.outputs)
-        planner = Planner(
-            wrapping.view, self._options, settings, pin.sorted, read, may_share, wrapping.padding
-        )
         timeout_us = settings.triton_queue_timeout and round(1e6 * settings.triton_queue_timeout)
         scheduling = drop_none(priority=settings.triton_priority or None, timeout=timeout_us)
         outputs, headers = requested_outputs(self._options, wrapping.view), tuple(trace_headers.items())
@@ -191,6 +189,18 @@ class _Task:
             spec, self._pool, request, self._state.inbox, runtime.clock, sharing, wrapping.starter
         )
         in_flight = InFlightCalls(runtime, calls, self._claim, self._state, self._buffer)
+        read = BlockReader(runtime.payloads, runtime.objects, self._jobs)
+        may_share = partial(sharing.is_allowed, self._options.outputs)
+        planner = Planner(
+            wrapping.view,
+            self._options,
+            settings,
+            pin.sorted,
+            read,
+            may_share,
+            wrapping.padding,
+            in_flight.burst_size,
+        )
         return TaskContext(
             self._claim, self._jobs, self._state, planner, in_flight, self._buffer, calls.clock
         )

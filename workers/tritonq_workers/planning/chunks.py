@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -92,6 +93,8 @@ class Chunk:
     segments: Sequence[Segment]
     sequence_id: SequenceId | None = None
     """The user's own id for a sequence, if Triton is to see it."""
+    batches: int = 1
+    """More than one makes it a burst: full batches in one segment, which go to Triton as a request each."""
     size: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -147,13 +150,23 @@ def pack_rows(
     most_rows: int,
     most_bytes: float = np.inf,
     shapes_of: Callable[[Segment], object] = row_shapes,
+    burst_size: int = 1,
 ) -> Iterator[Chunk]:
-    """Fills a chunk for each set of shapes and options. A row over the byte limit goes alone."""
+    """Fills a chunk for each set of shapes and options. A row over the byte limit goes alone.
+
+    Up to `burst_size` full batches in a row are left together, as a burst.
+    """
     filling: dict[object, _Filling] = {}
     for segment in segments:
         key = (segment.job.record.request, shapes_of(segment))
         at, end = 0, segment.size
         while at < end:
+            if key not in filling and (batches := _even_part((end - at) // most_rows, burst_size)) > 1:
+                burst = segment.cut(at, at + batches * most_rows)
+                if sum(map(size_of, burst.tensors.values())) <= batches * most_bytes:
+                    yield Chunk(ChunkKind.BATCH, [burst], batches=batches)
+                    at += burst.size
+                    continue
             chunk = filling.pop(key, None) or _Filling([])
             part = segment.cut(at, min(end, at + most_rows - chunk.rows))
             rows, size = part.size, sum(map(size_of, part.tensors.values()))
@@ -173,6 +186,11 @@ def pack_rows(
         ):
             yield Chunk(ChunkKind.BATCH, filling.pop(next(iter(filling))).segments)
     yield from (Chunk(ChunkKind.BATCH, chunk.segments) for chunk in filling.values())
+
+
+def _even_part(count: int, most: int) -> int:
+    """Returns the size of the fewest equal parts that have at most `most` each, rounded up."""
+    return count and math.ceil(count / math.ceil(count / most))
 
 
 def _rows_within(segment: Segment, room_bytes: float) -> int:

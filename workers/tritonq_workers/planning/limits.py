@@ -18,6 +18,7 @@ _QUICK_ANSWER, _QUICK_FIRST_RESPONSE, _QUICK_SMALL_REQUEST = 0.08, 1.0, 1.0
 _MOST_PER_INSTANCE, _MOST_PER_REPLICA = 64, 1024
 _FEWEST_PROMPTS_PER_REPLICA, _MOST_SEQUENCES_PER_REPLICA = 32, 64
 _LARGEST_STEP = 4
+_BURST_SECONDS, _LARGEST_BURST, _BURSTS_PER_INSTANCE = 0.04, 16, 4
 
 
 class Measurement(NamedTuple):
@@ -93,6 +94,16 @@ def next_smallest_cost(
     cost *= limit / seen.limit  # As many requests as before would fit into the new `limit`.
     wanted = max(cost, safe) if seen.latency > in_time else min(cost, safe)
     return min(1, max(1 / max_batch_size, wanted))
+
+
+def burst_size(calls: int, latency: float, instances: int) -> int:
+    """Returns how many batches a slice sends together, if it may have `calls` of them in flight.
+
+    A burst holds its permits until its last answer. So it has no more batches than are answered in a moment,
+    and each instance of the model has several bursts waiting.
+    """
+    share = min(_BURST_SECONDS / latency, 1 / (_BURSTS_PER_INSTANCE * instances))
+    return max(1, min(int(calls * share), _LARGEST_BURST))
 
 
 def slice_rows(rows_per_second: float, row_bytes: float, chunk_rows: int, calls: int) -> int:

@@ -41,6 +41,7 @@ class Planner:
     may_share: Callable[[], bool] = lambda: False
     """Returns whether rows of several jobs may go in one chunk. That can change while the task runs."""
     padding: Padding | None = None
+    burst_size: int = 1
 
     def __post_init__(self) -> None:
         spec, asked = self.spec, self.options.batch_size
@@ -119,7 +120,9 @@ class Planner:
         if padding := self.padding:
             chunks = pack_rows(segments, self.chunk_rows, most_bytes, padding.shapes)
             return padding.within(chunks, most_bytes)
-        return self._counting_splits(pack_rows(segments, self.chunk_rows, most_bytes))
+        return self._counting_splits(
+            pack_rows(segments, self.chunk_rows, most_bytes, burst_size=self.burst_size)
+        )
 
     def _counting_splits(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         short = None

@@ -27,6 +27,8 @@ class InferRequest(NamedTuple):
     """The outputs to be given as their top classes, and how many. `outputs` names them too."""
     spec: ModelSpec | None = None
     """The model's tensors. Only a request that has them may go through shared memory."""
+    batches: int = 1
+    """More than one makes it a burst: its rows go to Triton as that many equal requests."""
 
 
 class InferResponse(NamedTuple):

@@ -14,7 +14,7 @@ class SharedMemoryCall:
 
     def __init__(
         self,
-        pending: Pending[bytes],
+        pending: Pending[list[bytes]],
         slot: Slot,
         send_plain: Callable[[Failure | None], Pending[InferResponse]],
     ) -> None:
@@ -67,7 +67,7 @@ class SharedMemoryCall:
     def _read_slot(self) -> InferResponse | None:
         """Returns None if a plain call has taken over."""
         try:
-            data = self._pending.result()
+            answers = self._pending.result()
         except TritonError as error:
             self._slot.abandon()
             if not error.failure.concerns_shared_memory:
@@ -75,7 +75,7 @@ class SharedMemoryCall:
             self._send_again(None if error.failure.is_output_too_large else error.failure)
             return None
         try:
-            response = self._slot.read(data)
+            response = self._slot.read(answers)
         finally:
             self._slot.release()
         if response is None:

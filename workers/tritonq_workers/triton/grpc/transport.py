@@ -13,12 +13,13 @@ import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tritonq_workers.settings import ModelSettings
+from tritonq_workers.triton.bursts import AllCalls, joined, requests_in
 from tritonq_workers.triton.credentials import Credentials
 from tritonq_workers.triton.failures import CONNECTION_CLOSED, Cause, Failure, TritonError, classify
 from tritonq_workers.triton.grpc import wire
 from tritonq_workers.triton.grpc.shared_memory import SharedMemoryCall
 from tritonq_workers.triton.grpc.slots import Slot
-from tritonq_workers.triton.inputs import raw_inputs
+from tritonq_workers.triton.inputs import RawInput, raw_inputs
 from tritonq_workers.triton.region import Region
 from tritonq_workers.triton.transport import (
     CANCEL_GRACE_SECONDS,
@@ -48,10 +49,10 @@ class GrpcTransport:
         if region := self.region:
             outputs = not request.class_count and (request.model, request.version) not in self._unsized
             if filled := Slot.fill(region, request, inputs, outputs=outputs):
-                slot, data = filled
-                send_plain = partial(self._send_again, request, timeout, region)
-                return SharedMemoryCall(self._send(request, data, timeout, bytes), slot, send_plain)
-        return self._send(request, wire.encode_request(request, inputs), timeout, wire.decode_response)
+                slot, messages = filled
+                calls = AllCalls([self._send(request, data, timeout, bytes) for data in messages], list)
+                return SharedMemoryCall(calls, slot, partial(self._send_again, request, timeout, region))
+        return self._send_plain(request, timeout, inputs)
 
     def open_stream(self, headers: Headers, timeout: float) -> _Stream:
         # Errors come with no status code. The header triton_grpc_error adds one, but crashes Triton 2.51.
@@ -75,6 +76,17 @@ class GrpcTransport:
         headers = self._credentials.headers() + request.headers
         return _Pending(_start(self._connection.infer.future, data, timeout, headers), decode)
 
+    def _send_plain(
+        self, request: InferRequest, timeout: float, inputs: list[RawInput]
+    ) -> Pending[InferResponse]:
+        if request.batches == 1:
+            return self._send(request, wire.encode_request(request, inputs), timeout, wire.decode_response)
+        # All are encoded first, because each copy would push gRPC's code out of the CPU's cache.
+        messages = [wire.encode_request(each) for each in requests_in(request)]
+        return AllCalls(
+            [self._send(request, data, timeout, wire.decode_response) for data in messages], joined
+        )
+
     def _send_again(
         self, request: InferRequest, timeout: float, region: Region, refusal: Failure | None
     ) -> Pending[InferResponse]:
@@ -82,7 +94,7 @@ class GrpcTransport:
             self._unsized.add((request.model, request.version))
         elif self.region is region:
             self.region = None
-        return self._send(request, wire.encode_request(request), timeout, wire.decode_response)
+        return self._send_plain(request, timeout, raw_inputs(request))
 
 
 class _Connection:

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Generic, NoReturn, TypeVar
 
 from tritonq_workers.settings import ModelSettings
+from tritonq_workers.triton.bursts import AllCalls, joined, requests_in
 from tritonq_workers.triton.credentials import Credentials
 from tritonq_workers.triton.failures import Cause, Failure, TritonError, classify
 from tritonq_workers.triton.health import silence_seconds
@@ -19,7 +20,7 @@ from tritonq_workers.triton.http import inference, management
 from tritonq_workers.triton.http.connections import TIMED_OUT, Connections
 from tritonq_workers.triton.http.errors import inference_failure
 from tritonq_workers.triton.http.messages import Request, Response
-from tritonq_workers.triton.transport import Headers, InferRequest, InferResponse
+from tritonq_workers.triton.transport import Headers, InferRequest, InferResponse, Pending
 from tritonq_workers.triton_url import TritonUrl
 
 T = TypeVar("T")
@@ -34,7 +35,9 @@ class HttpTransport:
         self._watch: asyncio.Task[Any] | None = None
         self._open()
 
-    def infer(self, request: InferRequest, timeout: float) -> _Pending[InferResponse]:
+    def infer(self, request: InferRequest, timeout: float) -> Pending[InferResponse]:
+        if request.batches > 1:
+            return AllCalls([self.infer(each, timeout) for each in requests_in(request)], joined)
         connections, headers = self._connections, self._credentials.headers()
         encoded = inference.encode_request(request, self._settings.triton_compression)
         future = connections.start(partial(_infer, connections, encoded, headers), timeout)
