@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.direct import Direct
 from benchmarks.measuring import Figure, best_of, check, race, ratios
 from benchmarks.rig import BATCH, rows, stand_in
-from benchmarks.slow_link import slow_link
 from benchmarks.throughput import LARGE_ROWS
+from tests.slow_link import slow_link
 
 
 def self_batching(rig):

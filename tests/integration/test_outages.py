@@ -2,7 +2,6 @@
 
 import shutil
 import socket
-import time
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ import tritonclient.grpc as triton_client
 
 from tests.models import add_model, puppet
 from tests.rows import assert_doubled, numbered
+from tests.slow_link import slow_link
 from tests.waiting import eventually
 from tritonq import JobFailed
 from tritonq_workers.devstack.ports import free_port
@@ -127,13 +127,16 @@ def test_a_job_waits_for_the_only_replica_that_has_its_model(site, triton):
     assert_doubled(job.result(30), numbered(1))
 
 
-def test_a_pinned_job_starts_its_next_slice_on_what_triton_said_last(triton, monkeypatch):
-    monkeypatch.setattr("tritonq_workers.triton.pool.SPEC_SECONDS", 0.001)
-    pool = ReplicaPool(ModelSettings(triton_url=triton.url))
-    first = pool.resolve("double", "1", load=False)
-    time.sleep(0.002)
-    assert pool.resolve("double", "1", load=False, pinned=True) is first
-    assert pool.resolve("double", "1", load=False) is not first
+def test_a_task_does_not_wait_for_a_distant_triton_to_repeat_itself(triton, monkeypatch):
+    monkeypatch.setattr("tritonq_workers.triton.pool.SPEC_SECONDS", 0)
+    with slow_link(triton.url, 0.05) as url:
+        near, far = (ReplicaPool(ModelSettings(triton_url=each)) for each in (triton.url, url))
+
+        def reuses_the_configuration(pool):
+            return pool.resolve("double", None, load=False) is pool.resolve("double", None, load=False)
+
+        eventually(lambda: reuses_the_configuration(far))
+        eventually(lambda: not reuses_the_configuration(near))
 
 
 def test_a_name_with_several_addresses_is_several_replicas(site, monkeypatch):

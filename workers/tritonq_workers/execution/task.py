@@ -147,8 +147,7 @@ class _Task:
     def _find_model(self, version: str | None) -> ModelSpec:
         model = self._claim.model
         try:
-            load, pinned = self._settings.load_on_demand, self._pin is not None
-            return self._pool.resolve(self._triton_name, version, load=load, pinned=pinned)
+            return self._pool.resolve(self._triton_name, version, load=self._settings.load_on_demand)
         except JobRejected as unknown:
             down = ", ".join(replica.address for replica in self._pool.replicas if replica.problem)
             if down and catalog.has_model(self._runtime.redis, model):

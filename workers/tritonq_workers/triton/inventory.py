@@ -5,6 +5,7 @@ the storage at each call, and holds up every other question meanwhile. So the in
 caller depends on a prompt answer if an earlier one is known.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +20,7 @@ LISTING_SECONDS = 600.0
 """The deadline of a question, which may have to wait for a listing of slow storage."""
 _INDEX, _LOADED = ("RepositoryIndex",), ("ModelStatistics",)
 _MOST_REMEMBERED = 8192
+_DISTANT_SECONDS = 0.02
 
 
 class Inventory:
@@ -39,6 +41,11 @@ class Inventory:
         self._questions: dict[tuple[str, ...], Question] = {}
         self._configs: dict[tuple[str, str], Any] = {}
         self._missed_at: dict[str, float] = {}
+        self._quickest_answer = math.inf
+
+    @property
+    def is_distant(self) -> bool:
+        return _DISTANT_SECONDS < self._quickest_answer < math.inf
 
     @property
     def has_only_index(self) -> bool:
@@ -106,6 +113,8 @@ class Inventory:
             # A second question would only queue behind one that is late.
             if last and (last.is_late or (last.asked_at >= since and not last.is_lost)):
                 return last
+            if last and last.answered(0):
+                self._quickest_answer = min(self._quickest_answer, last.seconds)
             if len(self._questions) > _MOST_REMEMBERED:  # Jobs can name any number of models.
                 self._questions, self._missed_at = {}, {}
             method, *values = key

@@ -1,6 +1,7 @@
 """The replicas behind one set of connection settings: which is up, and which gets the next chunk."""
 
 import hashlib
+import math
 import random
 import socket
 import threading
@@ -21,7 +22,7 @@ from tritonq_workers.triton.replica import Replica
 from tritonq_workers.triton.transport import as_json
 from tritonq_workers.triton_url import TritonUrl
 
-SPEC_SECONDS, _PINNED_SPEC_SECONDS = 1.0, 5.0
+SPEC_SECONDS, _DISTANT_SPEC_SECONDS = 1.0, 5.0
 _MOST_NAMES_ASKED = 256
 _CONNECTION_FIELDS = [
     name
@@ -146,16 +147,17 @@ class ReplicaPool:
             return serving[0] if serving else None
         return min(serving, key=lambda each: (each.in_flight, random.random()))
 
-    def resolve(self, model: str, version: str | None, *, load: bool, pinned: bool = False) -> ModelSpec:
+    def resolve(self, model: str, version: str | None, *, load: bool) -> ModelSpec:
         """Finds this version, or the latest. Raises `Unavailable`, `VersionMissing` or `JobRejected`.
 
-        A job that is `pinned` to the version has had answers from it. It goes by what Triton said last,
-        so that its slices do not each wait for a round trip.
+        A distant Triton is asked as often as any, but a task goes by a recent answer and does not wait.
         """
         if len(self._names_asked) >= _MOST_NAMES_ASKED:
             self._names_asked = {}
-        self._names_asked[model] = time.monotonic()
-        self.ask_about([model], SPEC_SECONDS, wait=0 if pinned else PROMPT_SECONDS)
+        now, is_distant = time.monotonic(), any(replica.inventory.is_distant for replica in self.up)
+        is_known = is_distant and now - self._names_asked.get(model, -math.inf) < _DISTANT_SPEC_SECONDS
+        self._names_asked[model] = now
+        self.ask_about([model], SPEC_SECONDS, wait=0 if is_known else PROMPT_SECONDS)
         if not self._has(model, version):
             self._search(model, version, load=load)
         # Only the index says whether a replica that lacks the model could load it.
@@ -171,7 +173,7 @@ class ReplicaPool:
                 f"model {model!r} has no version {version} ready, only {', '.join(versions)}"
             )
         return self.describe(
-            model, version or versions[-1], _PINNED_SPEC_SECONDS if pinned else SPEC_SECONDS
+            model, version or versions[-1], _DISTANT_SPEC_SECONDS if is_distant else SPEC_SECONDS
         ).spec
 
     def check_transport(self, spec: ModelSpec) -> None:
