@@ -183,10 +183,11 @@ def _new_id() -> str:
 
 def _current_trace() -> dict[str, str] | None:
     """Returns the W3C headers of the caller's trace, without its baggage, which may hold secrets."""
-    if "opentelemetry.trace" not in sys.modules:
+    trace = sys.modules.get("opentelemetry.trace")
+    if not (trace and trace.get_current_span().get_span_context().is_valid):
         return None
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     headers: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(headers)
-    return headers or None
+    return headers

@@ -31,9 +31,9 @@ class Upload:
         shared: dict[str, Array] | None = None,
     ) -> None:
         self._columns, self._shared, self._matrix = columns, shared, type(columns) is Matrix
-        self.rows = max(map(len, columns.values()))
-        uneven = min(map(len, columns.values())) < self.rows
-        self.lengths = {name: len(column) for name, column in columns.items()} if uneven else None
+        lengths = set(map(len, columns.values()))
+        self.rows = max(lengths)
+        self.lengths = {name: len(column) for name, column in columns.items()} if len(lengths) > 1 else None
         """Each input's row count, if they differ. Only a model that takes its input whole accepts that."""
         if self.rows == 0:
             raise InvalidInput("the job has zero rows: a model needs at least one")

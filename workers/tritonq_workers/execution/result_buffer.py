@@ -77,12 +77,12 @@ class ResultBuffer:
 
     def add(self, call: Call, answers: Answers) -> None:
         for segment, outputs in answers:
-            size = sum(map(size_of, outputs.values()))
+            rows, size = segment.size, sum(map(size_of, outputs.values()))
             self._bytes += size
-            self.rows += segment.size
+            self.rows += rows
             if call.whole:
                 self._pieces.append(_encoded(segment, segment.stop, Piece(outputs, whole=True).encode()))
-            elif segment.size == segment.job.record.rows and size <= BLOCK_BYTES:
+            elif rows == segment.job.record.rows and size <= BLOCK_BYTES:
                 self._pieces.append(_encoded(segment, segment.stop, encode_joined([outputs], segment.rows)))
             else:
                 self._answers.append(_Answer(segment, outputs, size))

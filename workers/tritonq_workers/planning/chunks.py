@@ -161,15 +161,15 @@ def pack_rows(
         key = (segment.job.record.request, shapes_of(segment))
         at, end = 0, segment.size
         while at < end:
-            if key not in filling and (batches := _even_part((end - at) // most_rows, burst_size)) > 1:
-                burst = segment.cut(at, at + batches * most_rows)
-                if sum(map(size_of, burst.tensors.values())) <= batches * most_bytes:
-                    yield Chunk(ChunkKind.BATCH, [burst], batches=batches)
-                    at += burst.size
-                    continue
+            burst = None if burst_size == 1 or key in filling else _burst(segment, at, most_rows, burst_size)
+            if burst and _bytes_of(burst.segments[0]) <= burst.batches * most_bytes:
+                yield burst
+                at += burst.size
+                continue
             chunk = filling.pop(key, None) or _Filling([])
-            part = segment.cut(at, min(end, at + most_rows - chunk.rows))
-            rows, size = part.size, sum(map(size_of, part.tensors.values()))
+            rows = min(end - at, most_rows - chunk.rows)
+            part = segment if rows == end else segment.cut(at, at + rows)
+            size = _bytes_of(part)
             if is_full := chunk.size + size > most_bytes:
                 rows = _rows_within(part, most_bytes - chunk.size) or int(not chunk.rows)
                 part = part.cut(0, rows)
@@ -188,9 +188,17 @@ def pack_rows(
     yield from (Chunk(ChunkKind.BATCH, chunk.segments) for chunk in filling.values())
 
 
-def _even_part(count: int, most: int) -> int:
-    """Returns the size of the fewest equal parts that have at most `most` each, rounded up."""
-    return count and math.ceil(count / math.ceil(count / most))
+def _burst(segment: Segment, at: int, batch_rows: int, most_batches: int) -> Chunk | None:
+    """Returns the first of the fewest even bursts that hold a segment's full batches from `at` on."""
+    left = (segment.size - at) // batch_rows
+    if left < 2:
+        return None
+    batches = math.ceil(left / math.ceil(left / most_batches))
+    return Chunk(ChunkKind.BATCH, [segment.cut(at, at + batches * batch_rows)], batches=batches)
+
+
+def _bytes_of(segment: Segment) -> int:
+    return sum(map(size_of, segment.tensors.values()))
 
 
 def _rows_within(segment: Segment, room_bytes: float) -> int:

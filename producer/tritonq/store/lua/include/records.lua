@@ -6,7 +6,8 @@
 local script = require 'script'
 
 local STORED_NAMES = {tenant = 'owner', next_slice_at = 'cursor', slice_rows = 'pace', known_good_row = 'witness'}
-local records, loaded, stored_texts, changed, events = {}, {}, {}, {}, {}
+local LARGEST_EVENT = 6000
+local records, loaded, stored_texts, changed, events, inline_results = {}, {}, {}, {}, {}, {}
 
 -- `ids`, their `first_lines` and `id` (the first of them) read like fields, but stay out of the JSON.
 function records.new_group(fields, id)
@@ -90,13 +91,7 @@ function records.text(job) return changed[job.id] and records.texts(job)[1] or s
 function records.announce(job) events[job.id] = table.concat(job.ids, ' ') end
 
 -- Sends the record and the result along with the job's event, if they fit. That saves its client a read.
-function records.announce_with_result(job, result, most_bytes)
-  local event = #result < most_bytes and table.concat({job.id, records.text(job), result}, '\0')
-  if event and #event <= most_bytes then
-    events[job.id] = nil
-    redis.call('PUBLISH', script.key('events'), event)
-  end
-end
+function records.announce_with_result(job, result) inline_results[job.id] = #result < LARGEST_EVENT and result end
 
 -- Sets the string key of this kind for each id, with an expiry if `expires_at` is given.
 function records.set_each(kind, ids, values, expires_at)
@@ -114,7 +109,13 @@ end
 table.insert(script.at_exit, function()
   local last_expiry, ids = {}, {}
   for _, job in pairs(changed) do
-    records.set_each('job', job.ids, records.texts(job), job.expires_at)
+    local texts = records.texts(job)
+    records.set_each('job', job.ids, texts, job.expires_at)
+    local event = inline_results[job.id] and table.concat({job.id, texts[1], inline_results[job.id]}, '\0')
+    if event and #event <= LARGEST_EVENT then
+      redis.call('PUBLISH', script.key('events'), event)
+      events[job.id] = nil
+    end
     if job.expires_at then last_expiry[job.state] = math.max(last_expiry[job.state] or 0, job.expires_at) end
     if job.upload then -- A draft and its output expire with its input.
       local time = redis.call('PEXPIRETIME', script.key('input', job.id))

@@ -76,7 +76,9 @@ function states.finish(job, state, code, message, row)
   if state == 'succeeded' then redis.call('UNLINK', unpack(script.keys('input', job.ids))) end
   local expires_at = tostring(job.expires_at)
   add_to_index(key('expiry'), expires_at, job)
-  for _, data_key in ipairs(states.data_keys(job)) do redis.call('PEXPIREAT', data_key, expires_at) end
+  if job.idempotency or not job.small_result then -- A small result is written with its expiry.
+    for _, data_key in ipairs(states.data_keys(job)) do redis.call('PEXPIREAT', data_key, expires_at) end
+  end
   metrics.add_backlog(job, -1, job.rows_done - job.rows)
   metrics.count_job(job, state, 1)
   if job.started_at then metrics.observe(job, 'run', now - job.started_at) end

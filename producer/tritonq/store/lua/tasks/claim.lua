@@ -16,7 +16,7 @@ local script = require 'script'
 local shares = require 'shares'
 local tasks = require 'tasks'
 
-local BURST_GAP, BURST_POLL, BURST_FILL, MANY_JOBS, LAST_JOIN_KEPT = 1, 4, 16, 8, 50
+local QUICK_GAP, LATE_GAP, QUICK_POLL, QUICK_FILL, MANY_JOBS, LAST_JOIN_KEPT = 1, 3, 4, 16, 8, 50
 local args, hints, key, now = script.args, script.args.hints, script.key, script.now
 
 local task, newer = tasks.find(args.task)
@@ -33,7 +33,12 @@ if open then
   local age = now - task.created_at
   local fill = open.gap <= hints.fill_ms / 2 and hints.fill_ms / (open.jobs < MANY_JOBS and 2 or 1) or 0
   if age < fill then return {'filling', math.ceil(fill - age)} end
-  if math.max(open.gap, now - open.joined_at) <= BURST_GAP and age < BURST_FILL then return {'filling', BURST_POLL} end
+  -- One late submit does not end a quick run of them, since a client is often preempted for a moment.
+  local is_quick = open.gap <= QUICK_GAP or age < 2 * QUICK_GAP * (open.jobs - 1)
+  local goes_on = now - open.joined_at <= (open.jobs > 2 and LATE_GAP or QUICK_GAP)
+  if is_quick and goes_on and age < QUICK_FILL then
+    return {'filling', math.max(QUICK_POLL, math.min(age, QUICK_FILL - age))}
+  end
 end
 
 local job_spans, rows = {}, 0

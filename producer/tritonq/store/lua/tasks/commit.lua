@@ -11,7 +11,6 @@ local spans = require 'spans'
 local states = require 'states'
 local tasks = require 'tasks'
 
-local INLINE_RESULT_BYTES = 6000
 local args, task, ended = script.args, tasks.leased(script.args), {}
 
 -- Returns the job if it can take these rows.
@@ -29,10 +28,10 @@ local function store_results(rows)
       local results = {}
       for i, id in ipairs(job.ids) do results[i] = script.blob(rows.blobs[id]) end
       job.small_result = true
-      records.set_each('result', job.ids, results)
       progress.mark_done(task, job, rows)
+      records.set_each('result', job.ids, results, job.expires_at)
       -- When a job is committed by itself, its client is probably waiting for it.
-      if #args.results == 1 and #ids == 1 then records.announce_with_result(job, results[1], INLINE_RESULT_BYTES) end
+      if #args.results == 1 and #ids == 1 then records.announce_with_result(job, results[1]) end
     end
   end
 end
