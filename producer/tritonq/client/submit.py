@@ -118,7 +118,6 @@ class Submission:
                 batch, blobs, size = [], [], 0
             if small:
                 blobs.append(upload.only_block())
-                job.blob = len(blobs)
                 batch.append(job)
                 size += upload.bytes + len(job.metadata or "")
             else:

@@ -18,6 +18,7 @@ from tritonq.store.scripts import Script
 
 _RESERVE = Script("jobs/reserve", works_when_full=False)
 _SUBMIT = Script("jobs/submit", works_when_full=False)
+_SUBMIT_UPLOAD = Script("jobs/submit_upload", works_when_full=False)
 _CANCEL, _RETRY, _DELETE = Script("jobs/cancel"), Script("jobs/retry"), Script("jobs/delete")
 _REPLICA_WAIT_MS = 3000
 
@@ -34,8 +35,6 @@ class NewJob(Struct, omit_defaults=True, gc=False):
     metadata: str | None = None
     idempotency: str | None = None
     fingerprint: str | None = None
-    blob: int | None = None
-    """For a small input, its number among the script's blobs."""
     fields: int | None = None
     """For an uploaded input, how many fields it has when it is complete."""
     has_draft: bool = False
@@ -68,11 +67,16 @@ class JobStore:
         return answer.id or None
 
     def submit(self, common: CommonFields, jobs: Sequence[NewJob], blobs: Sequence[bytes]) -> Iterator[str]:
-        """Yields the id of each job stored, and raises at the first that is refused."""
+        """Yields the id of each job stored, and raises at the first that is refused.
+
+        `blobs` has each job's small input, or is empty for one job whose input has been uploaded.
+        """
         wait = [("WAIT", self._replicas, _REPLICA_WAIT_MS)] if self._replicas else []
         args = {"common": common, "jobs": jobs, "limits": self._limits(common), "replicated": bool(wait)}
         try:
-            reply, *confirmed = _SUBMIT.run_before(self._redis, wait, blobs, args)
+            reply, *confirmed = (_SUBMIT if blobs else _SUBMIT_UPLOAD).run_before(
+                self._redis, wait, blobs, args
+            )
         except errors.StoreUnavailable as error:
             error.job_id = jobs[0].id
             raise

@@ -287,7 +287,10 @@ def _commit_arguments(
             blob = has_blob and len(blobs)
             own = {"job": job, "blocks": each.blocks, "blob": blob, "response": each.response}
             pieces.append(dict(zip(names, rows, strict=True), **own))
-    results = [dict(zip(names, rows, strict=True), blobs=numbers) for rows, numbers in groups.items()]
+    results = [
+        dict(zip(names, rows, strict=True), ids=[*numbers], blobs=[*numbers.values()])
+        for rows, numbers in groups.items()
+    ]
     grown_bytes = sum([len(each.data) for each in encoded if each.grows or each.response])
     return {"results": results, "pieces": pieces, "grown_bytes": grown_bytes}, blobs
 

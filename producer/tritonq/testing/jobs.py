@@ -56,8 +56,8 @@ class MemoryJobs(JobStore):
         """Leaves all checks to `submit`."""
 
     def submit(self, common: CommonFields, jobs: Sequence[NewJob], blobs: Sequence[bytes]) -> Iterator[str]:
-        for new in jobs:
-            blocks = [blobs[new.blob - 1]] if new.blob else self.payloads.uploads.pop(new.id)
+        for number, new in enumerate(jobs):
+            blocks = [blobs[number]] if blobs else self.payloads.uploads.pop(new.id)
             with self.lock:
                 job = self._with_same_key(new) or self._add(common, new, blocks)
             self._run(job)

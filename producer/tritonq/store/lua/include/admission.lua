@@ -58,8 +58,11 @@ end
 
 -- Returns a `Refusal` if there is no room for a new job. Otherwise counts it in, and returns nothing.
 function admission.refusal(job, bytes, rows)
-  if not usage.bytes then usage.bytes, usage.ceiling = measure_usage(bytes) end
-  local most_bytes = admission.byte_limit(job.priority, limits.store_bytes, usage.ceiling)
+  if not usage.bytes then -- All the jobs of a call have one priority.
+    local taken, ceiling = measure_usage(bytes)
+    usage.bytes, usage.most_bytes = taken, admission.byte_limit(job.priority, limits.store_bytes, ceiling)
+  end
+  local most_bytes = usage.most_bytes
   if bytes > most_bytes then return {outcome = 'too_large', limit = most_bytes, size = bytes} end
   local refusal = backlog_refusal(job, job.priority, rows or 0)
   if refusal then return refusal end

@@ -34,9 +34,8 @@ if open then
   local fill = open.gap <= hints.fill_ms / 2 and hints.fill_ms / (open.jobs < MANY_JOBS and 2 or 1) or 0
   if age < fill then return {'filling', math.ceil(fill - age)} end
   -- One late submit does not end a quick run of them, since a client is often preempted for a moment.
-  local is_quick = open.gap <= QUICK_GAP or age < 2 * QUICK_GAP * (open.jobs - 1)
-  local goes_on = now - open.joined_at <= (open.jobs > 2 and LATE_GAP or QUICK_GAP)
-  if is_quick and goes_on and age < QUICK_FILL then
+  local longest_gap = open.jobs > 2 and LATE_GAP or QUICK_GAP
+  if math.max(open.gap, now - open.joined_at) <= longest_gap and age < QUICK_FILL then
     return {'filling', math.max(QUICK_POLL, math.min(age, QUICK_FILL - age))}
   end
 end

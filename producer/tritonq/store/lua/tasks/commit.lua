@@ -1,6 +1,6 @@
 -- Stores finished rows, each at most once. A job's last rows take it from queued or running to succeeded.
 -- Arguments: task, token, pin, busy_ms, and two lists whose items have run, start, stop, failed and grows:
---   results: small results of whole jobs that agree in all those fields, with `blobs` by job id;
+--   results: small results of whole jobs that agree in all those fields, with their `ids` and `blobs`;
 --   pieces: all other output, with job, blocks and blob. A piece without a blob is too large for Lua, and
 --     was written to its place earlier in this transaction.
 -- Returns the ids of the pieces' jobs that want no more results, or false if the lease is lost.
@@ -21,17 +21,17 @@ end
 
 -- A small result gets a string key, so that one MGET can fetch many results along with their records.
 local function store_results(rows)
-  local ids = {}
-  for id in pairs(rows.blobs) do ids[#ids + 1] = id end
-  for _, job in ipairs(records.find_groups(ids)) do
+  local by_id = {}
+  for i, id in ipairs(rows.ids) do by_id[id] = script.blob(rows.blobs[i]) end
+  for _, job in ipairs(records.find_groups(rows.ids)) do
     if accepting_job(job.id, rows) and #job.done == 0 then
       local results = {}
-      for i, id in ipairs(job.ids) do results[i] = script.blob(rows.blobs[id]) end
+      for i, id in ipairs(job.ids) do results[i] = by_id[id] end
       job.small_result = true
       progress.mark_done(task, job, rows)
       records.set_each('result', job.ids, results, job.expires_at)
       -- When a job is committed by itself, its client is probably waiting for it.
-      if #args.results == 1 and #ids == 1 then records.announce_with_result(job, results[1]) end
+      if #args.results == 1 and #rows.ids == 1 then records.announce_with_result(job, results[1]) end
     end
   end
 end
