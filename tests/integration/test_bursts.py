@@ -66,3 +66,8 @@ def test_a_batch_whose_output_is_not_as_declared_keeps_its_own_shape(infer):
 def test_answers_with_a_row_too_few_fail_the_job(infer):
     with pytest.raises(JobFailed, match="rows cannot be matched"):
         infer(wide()[:1000], parameters={"drop_row": True})
+
+
+def test_batches_of_one_row_may_still_have_answers_of_any_length(infer):
+    result = infer(wide(), batch_size=1, parameters={"drop_row": True})
+    assert result["Y"].shape == (ROWS, 0, WIDTH)

@@ -1,5 +1,6 @@
 """Triton that is away, busy or changing, and replicas that come and go."""
 
+import operator
 import shutil
 import socket
 
@@ -127,16 +128,19 @@ def test_a_job_waits_for_the_only_replica_that_has_its_model(site, triton):
     assert_doubled(job.result(30), numbered(1))
 
 
-def test_a_task_does_not_wait_for_a_distant_triton_to_repeat_itself(triton, monkeypatch):
-    monkeypatch.setattr("tritonq_workers.triton.pool.SPEC_SECONDS", 0)
-    with slow_link(triton.url, 0.05) as url:
-        near, far = (ReplicaPool(ModelSettings(triton_url=each)) for each in (triton.url, url))
+def test_a_recent_answer_stands_in_while_a_distant_triton_is_asked_again(triton, monkeypatch):
+    def ask_twice(url):
+        pool = ReplicaPool(ModelSettings(triton_url=url))
+        eventually(lambda: pool.check() or pool.up)
+        first = pool.replicas[0].inventory.ask_about("double", max_age=0)
+        assert first.answered(30)
+        return first, pool.replicas[0].inventory.ask_about("double", max_age=1e-9)
 
-        def reuses_the_configuration(pool):
-            return pool.resolve("double", None, load=False) is pool.resolve("double", None, load=False)
-
-        eventually(lambda: reuses_the_configuration(far))
-        eventually(lambda: not reuses_the_configuration(near))
+    with slow_link(triton.url, 0.2) as url:
+        eventually(lambda: operator.is_(*ask_twice(url)))
+        eventually(lambda: operator.is_not(*ask_twice(triton.url)))
+        monkeypatch.setattr("tritonq_workers.triton.inventory._DISTANT_GRACE_SECONDS", 0.1)
+        assert operator.is_not(*ask_twice(url))
 
 
 def test_a_name_with_several_addresses_is_several_replicas(site, monkeypatch):

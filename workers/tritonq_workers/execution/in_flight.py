@@ -60,21 +60,18 @@ class InFlightCalls:
         self._claim, self._has_slot = claim, True
         self._rows = self._requests = 0
         self._refreshed_at, self._checked_at = 0.0, context.clock()
-        self.burst_size, self.bursts_answered = 1, 0
-        if not context.start_wrapped:
-            self.burst_size = self.load.burst_size(claim, len(self.replicas), self._clock())
+        self.bursts_answered = 0
 
     def __len__(self) -> int:
         """The number of requests, of which a burst has several."""
         return self._requests
 
-    @property
-    def is_full(self) -> bool:
-        """Whether the permits are used up. A claim that expected small calls may meet full batches."""
+    def has_room_for(self, chunk: Chunk) -> bool:
+        """Whether the permits allow it. A claim that expected small calls may meet full batches."""
         claim = self._claim
         if claim.cost < 1 and self._rows >= claim.calls * claim.cost * self._spec.max_batch_size:
-            return True
-        return self._requests + self.burst_size > claim.calls
+            return False
+        return self._requests + chunk.batches <= claim.calls
 
     @property
     def replicas(self) -> list[Replica]:

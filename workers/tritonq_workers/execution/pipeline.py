@@ -54,12 +54,12 @@ class Pipeline:
         until = self._started_at + (0 if is_one_round else SEND_FOR_SECONDS)
         has_sent_a_round, bytes_planned = False, 0.0
         for planned in self._context.chunks():
-            has_sent_a_round |= in_flight.is_full
+            has_sent_a_round |= not in_flight.has_room_for(planned)
             size = planned.size * planned.job.row_bytes
             if claim.is_slice and bytes_planned and bytes_planned + size > _MOST_SLICE_BYTES:
                 return False
             bytes_planned += size
-            while in_flight.is_full and self._clock() < until:
+            while not in_flight.has_room_for(planned) and self._clock() < until:
                 self._handle(in_flight.wait_next(until))
             if self._stopped or (has_sent_a_round and self._clock() >= until):
                 return False

@@ -191,15 +191,12 @@ class _Task:
         read = BlockReader(runtime.payloads, runtime.objects, self._jobs)
         may_share = partial(sharing.is_allowed, self._options.outputs)
         planner = Planner(
-            wrapping.view,
-            self._options,
-            settings,
-            pin.sorted,
-            read,
-            may_share,
-            wrapping.padding,
-            in_flight.burst_size,
+            wrapping.view, self._options, settings, pin.sorted, read, may_share, wrapping.padding
         )
+        if planner.chunk_rows > 1 and not wrapping.starter:
+            planner.burst_size = in_flight.load.burst_size(
+                self._claim, len(in_flight.replicas), runtime.clock()
+            )
         return TaskContext(
             self._claim, self._jobs, self._state, planner, in_flight, self._buffer, calls.clock
         )

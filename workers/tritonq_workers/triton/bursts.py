@@ -11,7 +11,7 @@ from tritonq_workers.triton.transport import InferRequest, InferResponse, Pendin
 
 T = TypeVar("T")
 R = TypeVar("R")
-_UNLIKE = Failure(Cause.FAULT, "the outputs of equal batches differ in shape from the model's configuration")
+_UNLIKE = Failure(Cause.FAULT, "the answers to equal batches differ in shape or type")
 
 
 class AllCalls(Generic[T, R]):

@@ -20,7 +20,7 @@ LISTING_SECONDS = 600.0
 """The deadline of a question, which may have to wait for a listing of slow storage."""
 _INDEX, _LOADED = ("RepositoryIndex",), ("ModelStatistics",)
 _MOST_REMEMBERED = 8192
-_DISTANT_SECONDS = 0.02
+_DISTANT_SECONDS, _DISTANT_GRACE_SECONDS = 0.02, 1.5
 
 
 class Inventory:
@@ -41,11 +41,8 @@ class Inventory:
         self._questions: dict[tuple[str, ...], Question] = {}
         self._configs: dict[tuple[str, str], Any] = {}
         self._missed_at: dict[str, float] = {}
+        self._last_answered: dict[tuple[str, ...], Question] = {}
         self._quickest_answer = math.inf
-
-    @property
-    def is_distant(self) -> bool:
-        return _DISTANT_SECONDS < self._quickest_answer < math.inf
 
     @property
     def has_only_index(self) -> bool:
@@ -60,7 +57,7 @@ class Inventory:
 
     def ask_about(self, model: str, max_age: float) -> Question:
         """Asks which versions of a model are ready, unless that was asked within `max_age` seconds."""
-        question = self._ask(("ModelMetadata", model), max_age, partial(self._record_model, model))
+        question = self._ask_ahead(("ModelMetadata", model), max_age, partial(self._record_model, model))
         return question if self.answers_by_name else self.ask_for_loaded(max_age)
 
     def ask_for_loaded(self, max_age: float | None = None) -> Question:
@@ -91,7 +88,7 @@ class Inventory:
                 self._configs[model, version] = answer.config
 
         key = ("ModelConfig", model, version)
-        question = self._ask(key, max_age, record)
+        question = self._ask_ahead(key, max_age, record)
         has_earlier = bool(max_age) and (model, version) in self._configs
         if not (question.wait(PROMPT_SECONDS if has_earlier else ASK_SECONDS) or has_earlier):
             raise TritonError(Failure(Cause.TIMEOUT, f"it is slow to describe model {model!r}"))
@@ -105,6 +102,16 @@ class Inventory:
         last = self._questions.get(key)
         return min(most, max(least, times * last.seconds if last else 0))
 
+    def _ask_ahead(self, key: tuple[str, ...], max_age: float, record: Callable[[Any], None]) -> Question:
+        """Like `_ask`, but while a distant server's answer is on its way, it may return a recent one."""
+        if (last := self._questions.get(key)) and last.answered(0):
+            self._last_answered[key], self._quickest_answer = last, min(self._quickest_answer, last.seconds)
+        question, earlier = self._ask(key, max_age, record), self._last_answered.get(key)
+        if not (max_age and earlier) or question.wait(0) or self._quickest_answer < _DISTANT_SECONDS:
+            return question
+        is_recent = time.monotonic() - earlier.asked_at < max_age + _DISTANT_GRACE_SECONDS
+        return earlier if is_recent and not earlier.failure else question
+
     def _ask(self, key: tuple[str, ...], max_age: float, record: Callable[[Any], None]) -> Question:
         """`key` is the method, and then the model's name and version if it takes them."""
         since = time.monotonic() - max_age
@@ -113,10 +120,8 @@ class Inventory:
             # A second question would only queue behind one that is late.
             if last and (last.is_late or (last.asked_at >= since and not last.is_lost)):
                 return last
-            if last and last.answered(0):
-                self._quickest_answer = min(self._quickest_answer, last.seconds)
             if len(self._questions) > _MOST_REMEMBERED:  # Jobs can name any number of models.
-                self._questions, self._missed_at = {}, {}
+                self._questions, self._missed_at, self._last_answered = {}, {}, {}
             method, *values = key
             fields = dict(zip(("name", "version"), values, strict=False))
             question = Question(self._transport.manage(method, fields, LISTING_SECONDS), record)

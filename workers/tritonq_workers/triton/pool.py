@@ -1,7 +1,6 @@
 """The replicas behind one set of connection settings: which is up, and which gets the next chunk."""
 
 import hashlib
-import math
 import random
 import socket
 import threading
@@ -22,7 +21,7 @@ from tritonq_workers.triton.replica import Replica
 from tritonq_workers.triton.transport import as_json
 from tritonq_workers.triton_url import TritonUrl
 
-SPEC_SECONDS, _DISTANT_SPEC_SECONDS = 1.0, 5.0
+SPEC_SECONDS = 1.0
 _MOST_NAMES_ASKED = 256
 _CONNECTION_FIELDS = [
     name
@@ -146,16 +145,11 @@ class ReplicaPool:
         return min(serving, key=lambda each: (each.in_flight, random.random()))
 
     def resolve(self, model: str, version: str | None, *, load: bool) -> ModelSpec:
-        """Finds this version, or the latest. Raises `Unavailable`, `VersionMissing` or `JobRejected`.
-
-        A distant Triton is asked as often as any, but a task goes by a recent answer and does not wait.
-        """
+        """Finds this version, or the latest. Raises `Unavailable`, `VersionMissing` or `JobRejected`."""
         if len(self._names_asked) >= _MOST_NAMES_ASKED:
             self._names_asked = {}
-        now, is_distant = time.monotonic(), any(replica.inventory.is_distant for replica in self.up)
-        is_known = is_distant and now - self._names_asked.get(model, -math.inf) < _DISTANT_SPEC_SECONDS
-        self._names_asked[model] = now
-        self.ask_about([model], SPEC_SECONDS, wait=0 if is_known else PROMPT_SECONDS)
+        self._names_asked[model] = time.monotonic()
+        self.ask_about([model], SPEC_SECONDS)
         if not self._has(model, version):
             self._search(model, version, load=load)
         # Only the index says whether a replica that lacks the model could load it.
@@ -170,9 +164,7 @@ class ReplicaPool:
             raise VersionMissing(
                 f"model {model!r} has no version {version} ready, only {', '.join(versions)}"
             )
-        return self.describe(
-            model, version or versions[-1], _DISTANT_SPEC_SECONDS if is_distant else SPEC_SECONDS
-        ).spec
+        return self.describe(model, version or versions[-1]).spec
 
     def check_transport(self, spec: ModelSpec) -> None:
         """Raises `JobRejected` if this pool's transport cannot call such a model."""

@@ -142,9 +142,9 @@ class Slot:
     def abandon(self) -> None:
         self._region.abandon(self._layout.size)
 
-    def _copy(self, place: _Place, first: int, batches: int) -> bytes:
+    def _copy(self, place: _Place, first_batch: int, batches: int) -> bytes:
         """Returns no bytes if Triton has not written to the end of each batch's place."""
-        start = self._start + place.start + first * place.size
+        start = self._start + place.start + first_batch * place.size
         raw = self._region.memory[start : start + batches * place.size]
         ends = range(place.size, len(raw) + 1, place.size)
         return b"" if any(raw.endswith(_UNWRITTEN, 0, end) for end in ends) else raw

@@ -10,7 +10,7 @@ local tasks = require 'tasks'
 local new_jobs = {}
 
 -- Returns a refusal if the job's inputs differ in length, and its model is known to take batches.
-function new_jobs.refusal(new)
+function new_jobs.uneven_refusal(new)
   local entry = new.lengths and catalog.entry(script.args.common.model)
   return entry and (entry.max_batch_size or 0) > 0 and {outcome = 'uneven'}
 end
@@ -52,8 +52,9 @@ function new_jobs.enqueue(added)
   if #sharing > 0 then shared_tasks.join(script.args.common, sharing, 1) end
 end
 
--- WAIT covers only a connection's own writes, and a repeated submit would have none. So this may add one.
-function new_jobs.encode_reply(reply)
+-- Ends a submit, and returns its reply as JSON.
+function new_jobs.conclude(reply)
+  -- WAIT covers only a connection's own writes, and a repeated submit would have none.
   if script.args.replicated then redis.call('SET', script.key('replicated'), script.now, 'PX', 1000) end
   return cjson.encode(reply)
 end

@@ -45,7 +45,8 @@ function uploads.open_draft(new)
   -- A record that has started already enters no index and no histogram at its first claim.
   job.state, job.run, job.queued_at, job.started_at = 'running', 1, script.now, script.now
   job.deadline_at, job.held_ms, job.triton_ms = script.now + DRAFT_DEADLINE, 0, 0
-  job.next_slice_at, job.tasks, job.slice_rows = job.rows, 0, math.max(FIRST_SLICE_CHUNKS, math.ceil(permits.per_slice(job.model))) * chunk_rows
+  job.next_slice_at, job.tasks = job.rows, 0
+  job.slice_rows = chunk_rows * math.max(FIRST_SLICE_CHUNKS, math.ceil(permits.per_slice(job.model)))
   records.save(job)
   -- A claim drops the tasks of a job that has no time ahead in this index.
   redis.call('ZADD', key('deadlines'), redis.call('PEXPIRETIME', key('input', job.id)) + 1000, job.id)

@@ -21,7 +21,7 @@ local ids, reply, accepted, accepted_ids, inputs = {}, {ids = {}}, {}, {}, {}
 for i, new in ipairs(args.jobs) do ids[i] = new.id end
 records.check_absent(ids) -- They exist only if this call is being repeated.
 for i, new in ipairs(args.jobs) do
-  local answer = admission.duplicate(new) or new_jobs.refusal(new)
+  local answer = admission.duplicate(new) or new_jobs.uneven_refusal(new)
     or admission.refusal(args.common, new.bytes, new.rows)
   if answer and answer.outcome ~= 'stored' then
     reply.refused = answer
@@ -38,4 +38,4 @@ end
 
 records.set_each('input', accepted_ids, inputs)
 new_jobs.enqueue(accepted)
-return new_jobs.encode_reply(reply)
+return new_jobs.conclude(reply)

@@ -7,12 +7,12 @@ local script = require 'script'
 local uploads = require 'uploads'
 
 local new = script.args.jobs[1]
-local answer = admission.duplicate(new) or new_jobs.refusal(new)
+local answer = admission.duplicate(new) or new_jobs.uneven_refusal(new)
   or not uploads.is_complete(new) and {outcome = 'upload_lost'}
 redis.call('HDEL', script.key('uploads'), new.id)
 if answer then
   uploads.discard(new.id)
-  return new_jobs.encode_reply(answer.outcome == 'stored' and {ids = {answer.id}} or {ids = {}, refused = answer})
+  return new_jobs.conclude(answer.outcome == 'stored' and {ids = {answer.id}} or {ids = {}, refused = answer})
 end
 
 redis.call('PERSIST', script.key('input', new.id))
@@ -24,4 +24,4 @@ else
   new_jobs.add(new_jobs.group(new), new)
   new_jobs.enqueue({new})
 end
-return new_jobs.encode_reply({ids = {new.id}})
+return new_jobs.conclude({ids = {new.id}})
