@@ -205,7 +205,7 @@ def test_the_async_client_does_it_all_off_the_loop(shared, monkeypatch):
         async with shared.async_client() as client:
             send = client._service.redis._send
             monkeypatch.setattr(
-                client._service.redis, "_send", lambda c: threads.add(threading.get_ident()) or send(c)
+                client._service.redis, "_send", lambda *a: threads.add(threading.get_ident()) or send(*a)
             )
             job = client.job((await client.submit("double", x)).id)
             assert [part.stop async for part in job.stream(timeout=30)][-1] == 3000

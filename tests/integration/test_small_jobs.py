@@ -85,7 +85,7 @@ def test_a_submit_whose_reply_is_lost_stores_each_job_once(site, monkeypatch):
     client.jobs()
     send = client._service.redis._send
     with monkeypatch.context() as patch:
-        patch.setattr(client._service.redis, "_send", lambda commands: send(commands) and send(commands))
+        patch.setattr(client._service.redis, "_send", lambda *args: send(*args) and send(*args))
         jobs = one_row_jobs(client, 5)
     (members,) = site.raw().keys(site.key("members:*"))
     assert site.raw().lrange(members, 0, -1) == [f"{job.id} 1 0 1".encode() for job in jobs]

@@ -52,12 +52,12 @@ def test_an_output_with_a_shape_but_no_bytes_is_not_taken_from_the_slot():
     answer = service_pb2.ModelInferResponse(outputs=[{"name": "Y", "datatype": "FP32", "shape": [8, 2048]}])
     with closing(Region()) as region:
         slot, _ = Slot.fill(region, request, raw_inputs(request), outputs=True)
-        assert slot.read(answer.SerializeToString()) is None
+        assert slot.read([answer.SerializeToString()]) is None
         region.memory[:MIB] = bytes(MIB)
-        assert not slot.read(answer.SerializeToString()).outputs["Y"].any()
+        assert not slot.read([answer.SerializeToString()]).outputs["Y"].any()
         slot.release()
         slot, _ = Slot.fill(region, request, raw_inputs(request), outputs=True)
-        assert slot.read(answer.SerializeToString()) is None
+        assert slot.read([answer.SerializeToString()]) is None
 
 
 def test_the_setting_is_auto_true_or_false(monkeypatch):
