@@ -21,8 +21,6 @@ from tritonq_workers.planning.validation import JobRejected
 
 _log = logging.getLogger(__name__)
 _HOLD_SECONDS, _HOLD_BYTES = 0.05, 3.6 * BLOCK_BYTES
-_HOLD_PIECES = 128
-"""A commit of many small jobs blocks Redis, and their client can read one while the next is made."""
 _HOLD_SECONDS_FOR_OBJECTS = 0.25
 _SHARE_OF_TIME_FOR_RESPONSES, _LONGEST_RESPONSE_HOLD = 0.2, 1.0
 _LARGEST_PIECE = 500 * MIB  # Redis takes no string longer than 512 MiB.
@@ -75,8 +73,7 @@ class ResultBuffer:
         if self._due_at is None:
             return False
         due_at = max(self._due_at, self._responses_due_at)
-        is_full = self._bytes > self._hold_bytes or len(self._pieces) >= _HOLD_PIECES
-        return is_full or due_at <= self._clock()
+        return self._bytes > self._hold_bytes or due_at <= self._clock()
 
     def add(self, call: Call, answers: Answers) -> None:
         for segment, outputs in answers:
