@@ -33,7 +33,7 @@ class ModelLoad:
         return ClaimHints(shares_requests and not apart, self.smallest_cost, fill_ms, rounds)
 
     def burst_size(self, claim: Claim, replicas: int, now: float) -> int:
-        """A burst fails as a whole, so there are none where more failures are likely."""
+        """Returns how many batches to send together. After a failure it is 1, as a burst fails whole."""
         in_trouble = claim.attempts or claim.search or claim.exclusive or claim.waiting_for
         if in_trouble or now - self.burst_failed_at < _NO_BURSTS_SECONDS:
             return 1

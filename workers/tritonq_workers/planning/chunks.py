@@ -154,7 +154,7 @@ def pack_rows(
 ) -> Iterator[Chunk]:
     """Fills a chunk for each set of shapes and options. A row over the byte limit goes alone.
 
-    Up to `burst_size` full batches in a row are left together, as a burst.
+    Up to `burst_size` full batches that follow each other become one chunk, a burst.
     """
     filling: dict[object, _Filling] = {}
     for segment in segments:
@@ -189,7 +189,7 @@ def pack_rows(
 
 
 def _burst(segment: Segment, at: int, batch_rows: int, most_batches: int) -> Chunk | None:
-    """Returns the first of the fewest even bursts that hold a segment's full batches from `at` on."""
+    """Returns the next burst from row `at` on. Bursts are kept even: 10 batches give 5 and 5, not 8 and 2."""
     left = (segment.size - at) // batch_rows
     if left < 2:
         return None
