@@ -31,8 +31,6 @@ class Matrix(dict[str, Column]):
 
 def to_columns(inputs: object, max_tensors: float = np.inf) -> dict[str, Column]:
     """A table is one bare tensor if its columns cannot be inputs, for their names or their number."""
-    if type(inputs) is np.ndarray:
-        return {UNNAMED: _column(UNNAMED, inputs)}
     table = table_columns(inputs)
     if table and len(table) <= max_tensors and all(_is_name(name) for name, _ in table):
         return _from_table(table)

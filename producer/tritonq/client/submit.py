@@ -184,12 +184,8 @@ def _current_trace() -> dict[str, str] | None:
     """Returns the W3C headers of the caller's trace, without its baggage, which may hold secrets."""
     if "opentelemetry.trace" not in sys.modules:
         return None
-    from opentelemetry.trace import get_current_span
-
-    if not get_current_span().get_span_context().is_valid:
-        return None
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     headers: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(headers)
-    return headers
+    return headers or None

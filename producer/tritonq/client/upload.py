@@ -11,7 +11,7 @@ from tritonq.client.inputs import Matrix
 from tritonq.core.codec import BLOCK_BYTES, SORTABLE_ROWS, Block, SequenceId
 from tritonq.core.errors import InvalidInput
 from tritonq.core.settings import MIB, ClientSettings
-from tritonq.core.tensors import Array, Column, row_sizes, size_of
+from tritonq.core.tensors import Array, Column, row_sizes, total_size
 
 LARGEST_ROW = 256 * MIB
 _LARGEST_SHARED = 64 * MIB
@@ -124,7 +124,7 @@ def _take(column: Column, start: int, stop: int, rows: Array | None) -> Column:
 def _shared_bytes(shared: dict[str, Array], columns: dict[str, Column]) -> int:
     for name in shared.keys() & columns.keys():
         raise InvalidInput(f"{name!r} is both an input and shared: give it in one place")
-    if (size := sum(map(size_of, shared.values()))) > _LARGEST_SHARED:
+    if (size := total_size(shared)) > _LARGEST_SHARED:
         raise InvalidInput(
             f"the shared inputs have {size:,} bytes, over the limit of {_LARGEST_SHARED:,}: give each the "
             "value of one row"

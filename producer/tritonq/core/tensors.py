@@ -2,6 +2,7 @@
 
 import base64
 import struct
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
@@ -75,6 +76,10 @@ def filled(rows: int, like: Array) -> Array:
 def size_of(array: Array) -> int:
     """Returns its bytes on the wire, where each BYTES element has a four-byte length."""
     return sum(map(len, array.ravel())) + 4 * array.size if array.dtype.hasobject else array.nbytes
+
+
+def total_size(tensors: Mapping[str, Array]) -> int:
+    return sum(map(size_of, tensors.values()))
 
 
 def row_sizes(column: Column) -> Array:

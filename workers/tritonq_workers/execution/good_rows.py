@@ -13,7 +13,7 @@ from tritonq.core.codec import Piece
 from tritonq.core.errors import QueueFull, StoreUnavailable
 from tritonq.core.record import JobRecord
 from tritonq.core.settings import MIB
-from tritonq.core.tensors import size_of
+from tritonq.core.tensors import total_size
 from tritonq.store import catalog, health
 from tritonq.store.connection import Connection
 from tritonq.store.health import ModelVersion
@@ -114,7 +114,7 @@ class GoodRows:
 
 def _first_row(context: CallContext, chunk: Chunk) -> GoodRow | None:
     row = chunk.segments[0] if chunk.kind is ChunkKind.WHOLE else chunk.segments[0].cut(0, 1)
-    if sum(map(size_of, row.tensors.values())) > _LARGEST_ROW:
+    if total_size(row.tensors) > _LARGEST_ROW:
         return None
     outputs, parameters = list(context.request.outputs), dict(context.request.parameters)
     tensors = Piece(row.tensors).encode()

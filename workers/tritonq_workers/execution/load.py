@@ -51,7 +51,7 @@ class ModelLoad:
         return bool(self._answers)
 
     def note_answer(self, claim: Claim, latency: float, requests: int = 1) -> None:
-        self._answers += [(claim, latency)] * requests
+        self._answers.extend([(claim, latency)] * requests)
 
     def measure(self, light_load: int, now: float) -> Measurement | None:
         """Sums up the answers under the latest number of permits, once about half a round of them is in.

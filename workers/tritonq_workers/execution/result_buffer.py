@@ -10,7 +10,7 @@ import numpy as np
 from tritonq.core.codec import BLOCK_BYTES, Piece, ResponseInfo, encode_joined
 from tritonq.core.record import JobSpan
 from tritonq.core.settings import MIB
-from tritonq.core.tensors import Array, size_of
+from tritonq.core.tensors import Array, total_size
 from tritonq.store.leases import EncodedPiece, Lease, ResponsePlace
 from tritonq.store.objects.store import OBJECT_BYTES, ObjectStore
 from tritonq_workers.execution.calls import Answers, Call
@@ -77,7 +77,7 @@ class ResultBuffer:
 
     def add(self, call: Call, answers: Answers) -> None:
         for segment, outputs in answers:
-            rows, size = segment.size, sum(map(size_of, outputs.values()))
+            rows, size = segment.size, total_size(outputs)
             self._bytes += size
             self.rows += rows
             if call.whole:

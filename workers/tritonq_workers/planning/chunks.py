@@ -11,7 +11,7 @@ import numpy as np
 
 from tritonq.core.codec import SequenceId
 from tritonq.core.record import JobRecord, JobSpan, Span
-from tritonq.core.tensors import Array, row_sizes, size_of
+from tritonq.core.tensors import Array, row_sizes, total_size
 
 Clock = Callable[[], float]
 """Returns the time in seconds, like `time.monotonic`."""
@@ -162,14 +162,14 @@ def pack_rows(
         at, end = 0, segment.size
         while at < end:
             burst = None if burst_size == 1 or key in filling else _burst(segment, at, most_rows, burst_size)
-            if burst and _bytes_of(burst.segments[0]) <= burst.batches * most_bytes:
+            if burst and total_size(burst.segments[0].tensors) <= burst.batches * most_bytes:
                 yield burst
                 at += burst.size
                 continue
             chunk = filling.pop(key, None) or _Filling([])
             rows = min(end - at, most_rows - chunk.rows)
-            part = segment if rows == end else segment.cut(at, at + rows)
-            size = _bytes_of(part)
+            part = segment.cut(at, at + rows)
+            size = total_size(part.tensors)
             if is_full := chunk.size + size > most_bytes:
                 rows = _rows_within(part, most_bytes - chunk.size) or int(not chunk.rows)
                 part = part.cut(0, rows)
@@ -195,10 +195,6 @@ def _burst(segment: Segment, at: int, batch_rows: int, most_batches: int) -> Chu
         return None
     batches = math.ceil(left / math.ceil(left / most_batches))
     return Chunk(ChunkKind.BATCH, [segment.cut(at, at + batches * batch_rows)], batches=batches)
-
-
-def _bytes_of(segment: Segment) -> int:
-    return sum(map(size_of, segment.tensors.values()))
 
 
 def _rows_within(segment: Segment, room_bytes: float) -> int:

@@ -55,7 +55,6 @@ class ReplicaPool:
         identity = [_connection(settings), first_model, self.is_local and socket.gethostname()]
         self.name = hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
         """The same in every process that reaches these replicas in the same way."""
-        self.replicas: list[Replica] = []
         self._by_url: dict[str, list[Replica]] = {}
         self._retired: list[Replica] = []
         self._described: dict[tuple[str, str], Description] = {}
@@ -66,6 +65,10 @@ class ReplicaPool:
     @property
     def settings(self) -> ModelSettings:
         return self._settings
+
+    @property
+    def replicas(self) -> list[Replica]:
+        return [replica for replicas in self._by_url.values() for replica in replicas]
 
     @property
     def up(self) -> list[Replica]:
@@ -79,7 +82,6 @@ class ReplicaPool:
                 return
             self._checked_at = time.monotonic()
             self._by_url = {url: self._replicas_at(url) for url in self._settings.triton_url}
-            self.replicas = [replica for replicas in self._by_url.values() for replica in replicas]
             for replica in [replica for replica in self._retired if not replica.in_flight]:
                 self._retired.remove(replica)
                 replica.problem = "its address has left the name's records"
