@@ -39,7 +39,7 @@ def ended_jobs(lease, jobs=()):
 
 
 def answer(job, y, start=0, run=1, **flags):
-    return EncodedPiece(JobSpan(job.id, run, start, start + len(y)), Piece({"Y": y}).encode(), (), **flags)
+    return EncodedPiece(JobSpan(job.id, run, start, start + len(y)), [Piece({"Y": y}).encode()], (), **flags)
 
 
 class Scheduler:

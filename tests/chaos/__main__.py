@@ -26,7 +26,9 @@ print(f"{report.jobs.total():,} jobs of {report.rows:,} rows in {report.seconds:
 print(f"{report.faults.total()} faults: {dict(report.faults)}")
 print(f"{report.rescues} tasks rescued from lost workers; Triton crashed {report.triton_crashes} times")
 print(f"{report.shared_memory_calls:,} of {report.calls:,} answered calls went through shared memory")
-print(f"{report.bursts:,} bursts were answered")
+print(
+    f"{report.bursts:,} bursts were answered, and running slices took more rows {report.extensions:,} times"
+)
 print(f"{len(report.problems)} jobs lost, stuck, failed or wrong", *report.problems[:20], sep="\n  ")
 print(f"{len(report.lasting_keys)} keys left without expiry", *report.lasting_keys[:20], sep="\n  ")
 print(f"{report.jobs_on_s3:,} jobs used S3, and left {len(report.objects_left)} objects after their deletion")
@@ -34,7 +36,7 @@ if (
     report.problems
     or report.lasting_keys
     or report.objects_left
-    or not (report.shared_memory_calls and report.bursts)
+    or not (report.shared_memory_calls and report.bursts and report.extensions)
 ):
     sys.exit(f"The logs are in {folder}")
 shutil.rmtree(folder)

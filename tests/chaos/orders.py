@@ -74,6 +74,11 @@ def in_bursts(chance):
     return replace(_doubling("in bursts", chance, int(chance.integers(300, 900)), FIXED_WIDTH), model="fast")
 
 
+def in_long_slices(chance):
+    order = _doubling("in long slices", chance, int(chance.integers(260, 400)), 4, parameters={"sleep": 0.03})
+    return replace(order, model="slow")
+
+
 def with_bad_rows(chance):
     order = _doubling("with bad rows", chance, int(chance.integers(50, 400)), 4, on_row_error="skip")
     order.bad_rows = sorted(chance.choice(order.rows, 2, replace=False).tolist())
@@ -104,7 +109,7 @@ def decoupled(chance):
 
 
 _SHARES = {small: 0.72, large: 0.02, with_bad_rows: 0.01, text: 0.03, sequences: 0.06, decoupled: 0.06}
-_SHARES |= {for_two_replicas: 0.06, of_fixed_shape: 0.04, in_bursts: 0.01}
+_SHARES |= {for_two_replicas: 0.06, of_fixed_shape: 0.04, in_bursts: 0.01, in_long_slices: 0.01}
 
 
 def pick_tenant(chance):

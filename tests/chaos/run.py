@@ -31,6 +31,7 @@ class Report:
     calls: int
     shared_memory_calls: int
     bursts: int
+    extensions: int
     triton_crashes: int
     problems: list
     lasting_keys: list
@@ -44,6 +45,7 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     started = time.monotonic()
     add_model(site.repository, "fixed", puppet(32, dims=[FIXED_WIDTH]))
     add_model(site.repository, "fast", puppet(8, dims=[FIXED_WIDTH]))
+    add_model(site.repository, "slow", puppet(8))
     redis, triton = site.own_redis(persistent=True), site.own_triton(*MODELS)
     client, placed, faults_over = site.client(redis_patience=120), [], threading.Event()
     order_chance, fault_chance = np.random.default_rng(seed).spawn(2)
@@ -114,7 +116,7 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
     logs = "".join(log.read_text(errors="replace") for log in site.folder.glob("worker*.log"))
 
     def total(counter):
-        keys = [site.key(f"totals:{model}") for model in (*MODELS, "fragile", "fixed", "fast")]
+        keys = [site.key(f"totals:{model}") for model in (*MODELS, "fragile", "fixed", "fast", "slow")]
         return sum(int(raw.hget(key, counter) or 0) for key in keys)
 
     return Report(
@@ -125,6 +127,7 @@ def run_chaos(site, *, seed, jobs, faults, lease_seconds):
         calls=total("chunks"),
         shared_memory_calls=total("shared_memory_chunks"),
         bursts=sum(map(int, re.findall(r"'bursts': (\d+)", logs))),
+        extensions=sum(map(int, re.findall(r"'extensions': (\d+)", logs))),
         triton_crashes=harm.triton_crashes,
         problems=problems,
         lasting_keys=site.lasting_keys(),

@@ -70,7 +70,7 @@ def test_a_late_worker_can_commit_nothing(site):
     claim(site, client, of=job)
     for data in (b"small", b"large" * 100_000):
         with pytest.raises(LeaseLost):
-            late.commit([EncodedPiece(JobSpan(job.id, 1, 0, 1), data, (), complete=True)], 0)
+            late.commit([EncodedPiece(JobSpan(job.id, 1, 0, 1), [data], (), complete=True)], 0)
     late.fail({job.id: 1}, "model_error", "too late")
     late.finish()
     assert (job.status().state, job.status().rows_done) == ("queued", 0)

@@ -29,7 +29,7 @@ def respond(lease, job, call, numbers, last=None):
         final = number == last
         piece = Piece({"TOKEN": np.array([call, number])}, response=ResponseInfo(0, 1, final, {}))
         place = ResponsePlace(str(call), number, final)
-        responses.append(EncodedPiece(JobSpan(job.id, 1, 0, 1), piece.encode(), (), response=place))
+        responses.append(EncodedPiece(JobSpan(job.id, 1, 0, 1), [piece.encode()], (), response=place))
     lease.append(responses, 0)
 
 

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from tritonq_workers.execution.bursts import largest_burst
 from tritonq_workers.planning import limits
 from tritonq_workers.planning.limits import Measurement, permit_range
 from tritonq_workers.planning.spec import ModelSpec
@@ -81,4 +82,4 @@ def test_small_requests_fill_a_batch_only_if_the_model_answers_them_together(sec
     ids=["fast", "distant", "few permits", "many instances", "slow", "not measured"],
 )
 def test_only_a_model_that_answers_many_calls_in_a_moment_gets_bursts(calls, latency, instances, batches):
-    assert limits.burst_size(calls, latency, instances) == batches
+    assert largest_burst(calls, latency, instances) == batches

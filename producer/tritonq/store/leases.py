@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 from msgspec.json import decode
 
 from tritonq.core.errors import QueueFull
@@ -19,7 +19,7 @@ _CLAIM, _RENEW, _SPLIT = Script("tasks/claim"), Script("tasks/renew"), Script("t
 _COMMIT, _APPEND, _FAIL = Script("tasks/commit"), Script("tasks/append"), Script("tasks/fail")
 _FINISH, _GIVE_UP = Script("tasks/finish"), Script("tasks/give_up")
 _LOCK_SEQUENCE_ID, _SWEEP = Script("tasks/lock_sequence_id"), Script("system/sweep")
-_SET_LIMIT = Script("system/set_limit")
+_EXTEND, _SET_LIMIT = Script("tasks/extend"), Script("system/set_limit")
 
 
 class PendingWork(Struct, gc=False):
@@ -83,7 +83,7 @@ class EncodedPiece(Struct, gc=False):
     """Output for a span, ready to be committed."""
 
     span: JobSpan
-    data: bytes
+    buffers: Sequence[bytes | memoryview]
     blocks: Sequence[tuple[int, int, int]]
     """The input blocks that it came from, each as its number, start and stop."""
     failed: int = 0
@@ -92,6 +92,10 @@ class EncodedPiece(Struct, gc=False):
     grows: bool = False
     """It takes more room than the input that it frees."""
     response: ResponsePlace | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.buffers))
 
 
 class Retry(Struct):
@@ -132,8 +136,8 @@ class Renewal(Struct):
     token: str
     locks: int
     lease_ms: int
-    calls: int
-    """How many calls the task still needs permits for."""
+    calls: int | None
+    """How many calls the task still needs permits for, or None to keep all."""
     sent: dict[str, int] = field(default_factory=dict)
     unsent: dict[str, int] = field(default_factory=dict)
     """The run of each of its live jobs, by whether Triton has been sent any of the job."""
@@ -182,12 +186,14 @@ class Lease:
                 raise ClaimRefused(reply[0].decode(), newer_format=outcome == b"newer")
             time.sleep(reply[0] / 1000)
 
-    def renewal(self, calls: int) -> Renewal:
+    def renewal(self, calls: int | None) -> Renewal:
         return Renewal(self.task_id, self.token, self._locks, self._ms, calls)
 
     def commit(self, pieces: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
-        if large := [piece for piece in pieces if len(piece.data) > SMALL_BYTES]:
-            staged = [self._payloads.stage_piece(each.span.job, each.span.start, each.data) for each in large]
+        if large := [piece for piece in pieces if piece.size > SMALL_BYTES]:
+            staged = [
+                self._payloads.stage_piece(each.span.job, each.span.start, each.buffers) for each in large
+            ]
             args, blobs = _commit_arguments(pieces, largest_blob=SMALL_BYTES)
             commit = _COMMIT.command(self._redis, blobs, **self._args(**args, busy_ms=busy_ms))
             try:
@@ -205,6 +211,13 @@ class Lease:
     def fail(self, runs: Mapping[str, int], code: str, message: str, row: int | None = None) -> int:
         """Fails jobs, given as the run of each id. Returns how many of them were still live."""
         return int(self._run(_FAIL, runs=runs, code=code, message=message, row=row))
+
+    def extend(self, claim: Claim, rows: int, calls: int) -> tuple[Span, Claim] | None:
+        """Asks for more rows of a slice's job, with `calls` in flight. Returns them and the new claim."""
+        if reply := self._run(_EXTEND, rows=rows, calls=calls):
+            span, changes = decode(reply, type=tuple[Span, dict[str, Any]])
+            return span, structs.replace(claim, **changes)
+        return None
 
     def split_task(self, keep: Sequence[JobSpan], slice_rows: int | None, calls: int) -> None:
         """Hands all of the task's rows except `keep` to other workers."""
@@ -279,9 +292,9 @@ def _commit_arguments(
     for each in encoded:
         job, run, start, stop = each.span
         rows = run, start, stop, each.failed, each.grows
-        if has_blob := len(each.data) <= largest_blob:
-            blobs.append(each.data)
-        if each.complete and len(each.data) <= SMALL_BYTES and not each.response:
+        if has_blob := (size := each.size) <= largest_blob:
+            blobs.append(b"".join(each.buffers))
+        if each.complete and size <= SMALL_BYTES and not each.response:
             groups[rows][job] = len(blobs)
         else:
             blob = has_blob and len(blobs)
@@ -291,7 +304,7 @@ def _commit_arguments(
         dict(zip(names, rows, strict=True), ids=[*numbers], blobs=[*numbers.values()])
         for rows, numbers in groups.items()
     ]
-    grown_bytes = sum([len(each.data) for each in encoded if each.grows or each.response])
+    grown_bytes = sum([each.size for each in encoded if each.grows or each.response])
     return {"results": results, "pieces": pieces, "grown_bytes": grown_bytes}, blobs
 
 

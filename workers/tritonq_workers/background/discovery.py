@@ -33,6 +33,8 @@ from tritonq_workers.triton.replica import Replica
 
 _STEP_SECONDS = 1.0
 _COMPARE_SECONDS = 30.0
+_IN_USE_SECONDS = 5.0
+"""For how long after a task its model is still asked about at each step, so that the next need not wait."""
 _IDLE_CONFIG_SECONDS, _IDLE_CONFIGS_PER_STEP = 5.0, 2
 
 
@@ -72,7 +74,8 @@ class Discovery:
 
     def step(self) -> None:
         now, pool = time.monotonic(), self._pool
-        used, age_ms = pool.names_asked(since=self._stood_at), round(1000 * (now - self._started_at))
+        used = pool.names_asked(since=self._stood_at - _IN_USE_SECONDS)
+        age_ms = round(1000 * (now - self._started_at))
         self._stood_at = now
         candidate = Candidate(self._id, pool.name, len(pool.up), self._digest, age_ms, used)
         if not (leadership := catalog.elect(self._redis, candidate)):

@@ -48,7 +48,7 @@ def _renew(runtime: Runtime, states: list[LeaseState]) -> None:
 
 
 def _renewal(state: LeaseState) -> Renewal:
-    renewal = state.lease.renewal(state.calls)
+    renewal = state.lease.renewal(state.last_calls)
     for job in state.jobs:
         if not job.ended:
             (renewal.sent if job.sent else renewal.unsent)[job.record.id] = job.record.run

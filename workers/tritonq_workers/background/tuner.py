@@ -66,4 +66,6 @@ class Tuner:
         )
         if (queue_seconds := queue_time.since_last_reading(load.spec)) is None:
             return max(quick, 1)
-        return max(quick, limits.headroom_while_parallel(seen, queue_seconds, timeout))
+        # A distant Triton needs a round trip's worth of calls in its queue, or any pause leaves it idle.
+        needless_wait = queue_seconds - queue_time.round_trip
+        return max(quick, limits.headroom_while_parallel(seen, needless_wait, timeout))

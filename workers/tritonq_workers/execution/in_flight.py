@@ -14,6 +14,7 @@ from tritonq_workers.execution.result_buffer import ResultBuffer
 from tritonq_workers.execution.runtime import LeaseState, Runtime
 from tritonq_workers.execution.streams import DecoupledCall, DecoupledResponse, SequenceCall
 from tritonq_workers.planning.chunks import Chunk, ChunkKind
+from tritonq_workers.planning.limits import SEND_FOR_SECONDS, SLICE_BYTES
 from tritonq_workers.triton.failures import Cause, Failure
 from tritonq_workers.triton.pool import Unavailable
 from tritonq_workers.triton.replica import Replica
@@ -33,6 +34,12 @@ class CallResult(NamedTuple):
     failure: Failure | None
 
 
+class _Sent(NamedTuple):
+    claim: Claim
+    """The permits under which a call was sent."""
+    store_answers: bool
+
+
 def start_call(context: CallContext, replica: Replica, chunk: Chunk, timeout: float) -> Call:
     options = chunk.job.record.request
     if '"parameters":' in options and (own := InferenceOptions.decode(options).parameters):
@@ -50,14 +57,15 @@ class InFlightCalls:
     def __init__(
         self, runtime: Runtime, context: CallContext, claim: Claim, state: LeaseState, buffer: ResultBuffer
     ) -> None:
-        self.calls: dict[Call, bool] = {}
-        """Each call in flight, and whether its answers are to be stored."""
+        self.calls: dict[Call, _Sent] = {}
+        self.claim = claim
+        """A slice replaces it when it takes more rows."""
         self.counts: Counter[str] = Counter()
         self.load = runtime.load_of(claim.model, context.spec)
         self.health = runtime.health
         self._runtime, self._context, self._state, self._buffer = runtime, context, state, buffer
         self._spec, self._clock, self._pool = context.spec, context.clock, context.pool
-        self._claim, self._has_slot = claim, True
+        self._has_slot = True
         self._rows = self._requests = 0
         self._refreshed_at, self._checked_at = 0.0, context.clock()
         self.bursts_answered = 0
@@ -68,10 +76,23 @@ class InFlightCalls:
 
     def has_room_for(self, chunk: Chunk) -> bool:
         """Whether the permits allow it. A claim that expected small calls may meet full batches."""
-        claim = self._claim
+        claim = self.claim
+        if claim.is_slice and self._rows and (self._rows + chunk.size) * chunk.job.row_bytes > SLICE_BYTES:
+            return False
         if claim.cost < 1 and self._rows >= claim.calls * claim.cost * self._spec.max_batch_size:
             return False
         return self._requests + chunk.batches <= claim.calls
+
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether the model has padding or a processor."""
+        return self._context.start_wrapped is not None
+
+    @property
+    def suits_long_slices(self) -> bool:
+        """Whether calls take so long that the task frees its worker slot, but not longer than it sends."""
+        latency = self.load.lowest_latency
+        return bool(self._runtime.free_slot) and _HOLD_SLOT_SECONDS < latency < SEND_FOR_SECONDS
 
     @property
     def replicas(self) -> list[Replica]:
@@ -97,7 +118,7 @@ class InFlightCalls:
         """Starts a call. `like` has the outputs and parameters, if they are not the task's own."""
         self._raise_if_stopped()
         context = self._context if like is None else self._context._replace(request=like, sharing=None)
-        self.calls[start_call(context, replica, chunk, timeout)] = store_answers
+        self.calls[start_call(context, replica, chunk, timeout)] = _Sent(self.claim, store_answers)
         self._rows, self._requests = self._rows + chunk.size, self._requests + chunk.batches
         for segment in chunk.segments:
             segment.job.sent = True
@@ -163,7 +184,7 @@ class InFlightCalls:
 
     def _hold_slot(self) -> float:
         """Returns for how much longer the task keeps its worker slot, and frees the slot when that is due."""
-        if self._has_slot and self.calls:
+        if self._has_slot and self.calls and self._runtime.free_slot:
             if (left := next(iter(self.calls)).sent_at + _HOLD_SLOT_SECONDS - self._clock()) > 0:
                 return left
             self._has_slot = False
@@ -172,12 +193,12 @@ class InFlightCalls:
 
     def _record(self, event: Call | DecoupledResponse | None) -> Failure | None:
         """Buffers the output that an event brings. Returns the failure, if it is a call that failed."""
-        if isinstance(event, DecoupledResponse) and self.calls[event.call]:
+        if isinstance(event, DecoupledResponse) and self.calls[event.call].store_answers:
             if not event.call.responses_stored:
-                self.load.note_answer(self._claim, self._clock() - event.call.sent_at)
+                self.load.note_answer(self.claim, self._clock() - event.call.sent_at)
             self._buffer.add_response(event)
         elif isinstance(event, Call):
-            store_answers, outcome = self.calls.pop(event), event.outcome()
+            (claim, store_answers), outcome = self.calls.pop(event), event.outcome()
             rows, requests = event.chunk.size, event.chunk.batches
             self._rows, self._requests = self._rows - rows, self._requests - requests
             if isinstance(outcome, Failure):
@@ -193,7 +214,7 @@ class InFlightCalls:
                 self.counts["shared_memory_chunks"] += requests * event.used_shared_memory
                 self.counts["chunk_rows"] += rows
                 if not self._spec.decoupled:
-                    self.load.note_answer(self._claim, event.heard_at - event.sent_at, requests)
+                    self.load.note_answer(claim, event.heard_at - event.sent_at, requests)
         return None
 
     def _diagnose(self, call: Call, failure: Failure) -> Failure:

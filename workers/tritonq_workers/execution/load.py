@@ -4,12 +4,11 @@ import math
 from statistics import fmean
 
 from tritonq.store.leases import Claim, ClaimHints
-from tritonq_workers.planning.limits import SEND_FOR_SECONDS, Measurement, burst_size
+from tritonq_workers.planning.limits import SEND_FOR_SECONDS, Measurement
 from tritonq_workers.planning.spec import ModelSpec
 
 _LONGEST_FILL_MS = 40
 _SLOW_SECONDS = 0.1
-_NO_BURSTS_SECONDS = 60.0
 
 
 class ModelLoad:
@@ -20,31 +19,22 @@ class ModelLoad:
         self.refused: Claim | None = None
         """A task for which Triton has had no room, since the tuner last looked."""
         self.burst_failed_at = -math.inf
-        self._latency = self._lowest_latency = self._waiting_since = math.inf
+        self.latency = self.lowest_latency = self._waiting_since = math.inf
         self._answers: list[tuple[Claim, float]] = []
         self._shapes_vary = any(-1 in each.dims for each in spec.inputs.values())
 
     def hints(self, *, shares_requests: bool) -> ClaimHints:
         # Jobs with different shapes need a request each. Where that costs little, the claim allows for it.
         apart = self._shapes_vary and self.smallest_cost < 1
-        quarter_ms = 250 * self._lowest_latency if self._lowest_latency < math.inf else 0
+        quarter_ms = 250 * self.lowest_latency if self.lowest_latency < math.inf else 0
         fill_ms = int(min(_LONGEST_FILL_MS, quarter_ms))
-        rounds = 1 if self.is_slow else max(1, int(SEND_FOR_SECONDS / self._latency))
+        rounds = 1 if self.is_slow else max(1, int(SEND_FOR_SECONDS / self.latency))
         return ClaimHints(shares_requests and not apart, self.smallest_cost, fill_ms, rounds)
-
-    def burst_size(self, claim: Claim, replicas: int, now: float) -> int:
-        """Returns how many batches to send together. After a failure it is 1, as a burst fails whole."""
-        in_trouble = claim.attempts or claim.search or claim.exclusive or claim.waiting_for
-        if in_trouble or now - self.burst_failed_at < _NO_BURSTS_SECONDS:
-            return 1
-        if not (claim.is_slice and self.spec.takes_bursts):
-            return 1
-        return burst_size(claim.calls, self._latency, max(1, replicas) * self.spec.instances)
 
     @property
     def is_slow(self) -> bool:
         """Whether a call takes far longer than a new task does."""
-        return self.spec.decoupled or _SLOW_SECONDS < self._lowest_latency < math.inf
+        return self.spec.decoupled or _SLOW_SECONDS < self.lowest_latency < math.inf
 
     @property
     def has_answers(self) -> bool:
@@ -67,7 +57,7 @@ class ModelLoad:
         self._waiting_since = min(self._waiting_since, now)
         if len(answers) < max(2, calls / 2) and now - self._waiting_since < 2 * latency:
             return None
-        self._answers, self._waiting_since, self._latency = [], math.inf, latency
-        self._lowest_latency = latency if calls <= light_load else min(latency, self._lowest_latency)
+        self._answers, self._waiting_since, self.latency = [], math.inf, latency
+        self.lowest_latency = latency if calls <= light_load else min(latency, self.lowest_latency)
         crowded = any(2 * claim.held >= limit for claim, _ in answers)
-        return Measurement(limit, crowded, calls, latency, self._lowest_latency)
+        return Measurement(limit, crowded, calls, latency, self.lowest_latency)

@@ -5,17 +5,19 @@ A chunk that fails is retried in a later task, so that the worker never sleeps t
 
 from dataclasses import replace
 
+from tritonq_workers.execution.bursts import burst_size
 from tritonq_workers.execution.calls import Call
 from tritonq_workers.execution.context import TaskContext
 from tritonq_workers.execution.in_flight import CallResult
 from tritonq_workers.execution.probes import MAY_BE_BROKEN, as_crash, found_broken, probe
 from tritonq_workers.execution.retry_policy import Action
-from tritonq_workers.planning.limits import SEND_FOR_SECONDS, slice_rows
+from tritonq_workers.planning.chunks import ChunkKind
+from tritonq_workers.planning.limits import EXTENSION_BYTES, SEND_FOR_SECONDS, SLICE_BYTES, slice_rows
 from tritonq_workers.triton.failures import Cause, Failure
 
 _MOST_CONSECUTIVE_FAILURES = 8
-_MOST_SLICE_BYTES = 32 << 20
-"""A job's first slices are not sized in bytes, and many permits could read all of one into memory."""
+_EXTEND_FOR_SECONDS = 2.0
+"""A slice ends now and then, because only a new task reports its counts and looks at the model again."""
 
 
 class Pipeline:
@@ -37,12 +39,12 @@ class Pipeline:
         while len(in_flight):
             # A task that ends soon keeps its permits for its job's next task, ahead of lower priorities.
             if self._clock() - self._started_at > SEND_FOR_SECONDS:
-                context.state.calls = len(in_flight)
+                context.state.last_calls = len(in_flight)
             self._handle(in_flight.wait_next())
         context.outcome.slice_rows = self._slice_rows()
         self._explain_errors()
         if self._triton_busy:
-            in_flight.load.refused = self._claim
+            in_flight.load.refused = in_flight.claim
 
     def _send_all(self) -> bool:
         """Returns whether every chunk was sent before the task's time was up."""
@@ -51,14 +53,19 @@ class Pipeline:
         is_first_slice = claim.is_slice and not (claim.attempts or self._context.jobs[0].record.slice_rows)
         # So does a shared task on a slow model, where the rest may get more permits than this task has.
         is_one_round = is_first_slice or (in_flight.load.is_slow and not claim.is_slice)
-        until = self._started_at + (0 if is_one_round else SEND_FOR_SECONDS)
-        has_sent_a_round, bytes_planned = False, 0.0
+        if is_one_round:
+            return self._send_until(self._started_at)
+        while self._send_until(self._clock() + SEND_FOR_SECONDS):
+            if not self._take_more_rows():
+                return True
+        return False
+
+    def _send_until(self, until: float) -> bool:
+        """Sends the chunks of the jobs' spans, and at least one round. Returns whether that was all."""
+        in_flight, has_sent_a_round = self._in_flight, False
+        self._context.planner.burst_size = burst_size(self._context)
         for planned in self._context.chunks():
             has_sent_a_round |= not in_flight.has_room_for(planned)
-            size = planned.size * planned.job.row_bytes
-            if claim.is_slice and bytes_planned and bytes_planned + size > _MOST_SLICE_BYTES:
-                return False
-            bytes_planned += size
             while not in_flight.has_room_for(planned) and self._clock() < until:
                 self._handle(in_flight.wait_next(until))
             if self._stopped or (has_sent_a_round and self._clock() >= until):
@@ -70,6 +77,22 @@ class Pipeline:
                 in_flight.send(chunk, replica, self._context.planner.settings.request_timeout)
         return True
 
+    def _take_more_rows(self) -> bool:
+        """Extends a slice, whose permits would otherwise lie idle while it waits for its last answers."""
+        context, in_flight, job = self._context, self._in_flight, self._context.jobs[0]
+        if not (self._claim.is_slice and context.planner.kind is ChunkKind.BATCH and job.wanted):
+            return False
+        is_young = self._clock() - self._started_at < _EXTEND_FOR_SECONDS
+        if not (is_young and in_flight.suits_long_slices) or in_flight.counts["retries"]:
+            return False
+        rows = self._slice_rows(EXTENSION_BYTES)
+        if not (rows and (extended := context.state.lease.extend(in_flight.claim, rows, len(in_flight)))):
+            return False
+        span, in_flight.claim = extended
+        job.spans = [span]
+        context.extensions += 1
+        return True
+
     def _split_task(self) -> None:
         """Gives the rows that have not been sent to other workers, while this task waits for its calls."""
         self._context.buffer.commit()
@@ -78,12 +101,12 @@ class Pipeline:
         keep += [span for call, _ in self._unexplained for span in call.chunk.spans]
         self._context.state.lease.split_task(keep, self._slice_rows(), calls=len(self._in_flight))
 
-    def _slice_rows(self) -> int | None:
+    def _slice_rows(self, most_bytes: int = SLICE_BYTES) -> int | None:
         job, *others = self._context.state.jobs
         if others or (chunk_rows := self._context.planner.typical_chunk_rows(job)) is None:
             return None
         speed = self._rows_answered / (self._clock() - self._started_at)
-        return slice_rows(speed, job.row_bytes, chunk_rows, self._claim.calls)
+        return slice_rows(speed, job.row_bytes, chunk_rows, self._in_flight.claim.calls, most_bytes)
 
     def _handle(self, result: CallResult | None) -> None:
         if result is None:

@@ -28,9 +28,9 @@ class LeaseState:
 
     lease: Lease
     jobs: Sequence[ClaimedJob]
-    calls: int
-    """How many calls it has permits for. It lowers this as its last calls end, so that others can start."""
     claimed_at: float
+    last_calls: int | None = None
+    """How many calls are left, once it sends no more. It then gives its other permits back."""
     inbox: queue.SimpleQueue[Any] = field(default_factory=queue.SimpleQueue)
     """Wakes the task with a call that has ended, a decoupled response, or None after a change here."""
     renewal_error: Exception | None = None
@@ -61,7 +61,7 @@ class Runtime:
         self.loads: dict[tuple[str, str], ModelLoad] = {}
         """By model and version."""
         self._last_loads: dict[str, ModelLoad] = {}
-        self.free_slot: Callable[[], None] = lambda: None
+        self.free_slot: Callable[[], None] | None = None
         """Lets the worker start another task beside the calling one, if its pool can."""
         self.objects.on_slow = self._wait_for_payload_store
 
@@ -75,7 +75,8 @@ class Runtime:
     def _wait_for_payload_store(self) -> None:
         if self.is_shutting_down():
             raise StorageDown("the worker stopped while it waited for the payload store")
-        self.free_slot()
+        if self.free_slot:
+            self.free_slot()
 
     def hints(self, model: str) -> ClaimHints | None:
         load = self._last_loads.get(model)

@@ -79,7 +79,7 @@ class _Task:
         self._triton_name = runtime.settings.triton_name(claim.model)
         offset = started_at - claim.now_ms / 1000  # From Redis's clock to ours.
         claimed = [_claimed(work, offset, runtime.clock) for work in claim.pending]
-        self._state = LeaseState(lease, claimed, claim.calls, started_at)
+        self._state = LeaseState(lease, claimed, started_at)
         self._buffer = ResultBuffer(lease, claimed, runtime.clock, runtime.leases, runtime.objects)
         # A task runs one model version. Jobs with another pin are handed back when it finishes.
         self._pin = claimed[0].record.pin
@@ -140,9 +140,8 @@ class _Task:
             context = self._prepare(spec, wrapping, trace_headers)
             self._send_chunks(context)
         waiting = context.outcome.backoff or next((retry.detail for retry in context.outcome.retries), None)
-        return drop_none(
-            version=spec.version, waiting=waiting, bursts=context.in_flight.bursts_answered or None
-        )
+        bursts, extensions = context.in_flight.bursts_answered or None, context.extensions or None
+        return drop_none(version=spec.version, waiting=waiting, bursts=bursts, extensions=extensions)
 
     def _find_model(self, version: str | None) -> ModelSpec:
         model = self._claim.model
@@ -193,10 +192,6 @@ class _Task:
         planner = Planner(
             wrapping.view, self._options, settings, pin.sorted, read, may_share, wrapping.padding
         )
-        if planner.chunk_rows > 1 and not wrapping.starter:
-            planner.burst_size = in_flight.load.burst_size(
-                self._claim, len(in_flight.replicas), runtime.clock()
-            )
         return TaskContext(
             self._claim, self._jobs, self._state, planner, in_flight, self._buffer, calls.clock
         )

@@ -13,12 +13,14 @@ from tritonq_workers.settings import ModelSettings
 SLICE_SECONDS = 0.25
 SEND_FOR_SECONDS = 2 * SLICE_SECONDS
 """For how long a task starts calls."""
-_SLICE_BYTES = 32 * MIB
+SLICE_BYTES = 32 * MIB
+"""The most input that a slice is given at once, and that it has in flight."""
+EXTENSION_BYTES = 8 * MIB
+"""The most that a running slice adds at a time, so that its job's slices end together."""
 _QUICK_ANSWER, _QUICK_FIRST_RESPONSE, _QUICK_SMALL_REQUEST = 0.08, 1.0, 1.0
 _MOST_PER_INSTANCE, _MOST_PER_REPLICA = 64, 1024
 _FEWEST_PROMPTS_PER_REPLICA, _MOST_SEQUENCES_PER_REPLICA = 32, 64
 _LARGEST_STEP = 4
-_BURST_SECONDS, _LARGEST_BURST, _BURSTS_PER_INSTANCE = 0.04, 16, 4
 
 
 class Measurement(NamedTuple):
@@ -96,17 +98,9 @@ def next_smallest_cost(
     return min(1, max(1 / max_batch_size, wanted))
 
 
-def burst_size(calls: int, latency: float, instances: int) -> int:
-    """Returns how many batches a slice sends together, if it may have `calls` of them in flight.
-
-    A burst holds its permits until its last answer. So it has no more batches than are answered in a moment,
-    and each instance of the model has several bursts waiting.
-    """
-    share = min(_BURST_SECONDS / latency, 1 / (_BURSTS_PER_INSTANCE * instances))
-    return max(1, min(int(calls * share), _LARGEST_BURST))
-
-
-def slice_rows(rows_per_second: float, row_bytes: float, chunk_rows: int, calls: int) -> int:
+def slice_rows(
+    rows_per_second: float, row_bytes: float, chunk_rows: int, calls: int, most_bytes: int = SLICE_BYTES
+) -> int:
     """Returns the rows for a job's next task: whole chunks for `SLICE_SECONDS`, or one for each call."""
     rows = max(rows_per_second * SLICE_SECONDS, chunk_rows * calls)
-    return chunk_rows * max(1, int(min(rows, _SLICE_BYTES / max(row_bytes, 1)) / chunk_rows))
+    return chunk_rows * max(1, int(min(rows, most_bytes / max(row_bytes, 1)) / chunk_rows))

@@ -86,12 +86,6 @@ class ModelSpec:
         )
 
     @cached_property
-    def takes_bursts(self) -> bool:
-        """Whether equal batches have inputs of the same size, and outputs of the same shape."""
-        has_text = any(each.datatype == "BYTES" for each in self.inputs.values())
-        return self.takes_batches and not (has_text or any(-1 in each.dims for each in self.outputs.values()))
-
-    @cached_property
     def output_row_bytes(self) -> tuple[tuple[str, int], ...]:
         return tuple((name, each.fixed_bytes) for name, each in self.outputs.items())
 

@@ -1,6 +1,7 @@
 """Reads from Triton's statistics how long a model's requests wait there."""
 
 import math
+import time
 from typing import Any
 
 from tritonq_workers.planning.spec import ModelSpec
@@ -15,13 +16,15 @@ class QueueTime:
     def __init__(self, pool: ReplicaPool) -> None:
         self._pool = pool
         self._totals: dict[Replica, tuple[int, int]] = {}
+        self.round_trip = _PATIENCE_SECONDS
+        """The seconds that the quickest reading took."""
 
     def since_last_reading(self, spec: ModelSpec) -> float | None:
         """Returns the mean wait in seconds, or None if it is too early to say.
 
         Where Triton does not give its statistics, the wait is taken to be endless.
         """
-        fields = {"name": spec.name, "version": spec.version}
+        fields, asked_at = {"name": spec.name, "version": spec.version}, time.monotonic()
         asked = {
             replica: replica.transport.manage("ModelStatistics", fields, _PATIENCE_SECONDS)
             for replica in self._pool.serving(spec.name, spec.version)
@@ -30,6 +33,7 @@ class QueueTime:
             totals = {replica: _totals(answer.result()) for replica, answer in asked.items()}
         except TritonError:
             return math.inf
+        self.round_trip = min(self.round_trip, time.monotonic() - asked_at)
         requests = nanoseconds = 0
         for replica in totals.keys() & self._totals.keys():
             requests += totals[replica][0] - self._totals[replica][0]

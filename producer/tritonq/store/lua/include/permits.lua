@@ -55,7 +55,8 @@ function permits.per_slice(model)
   return slice_limit / permits.max_parallel_tasks(model)
 end
 
--- Returns how many permits a task of each class could get now, and how many are `held`.
+-- Returns how many permits a task of each class could get now, how many are `held`, and whether the model
+-- `is_stopped` by a backoff, a pause or an exclusive task.
 function permits.free(model)
   local held = {[EXCLUSIVE] = 0, [SHARED] = 0, [SLICE] = 0}
   for _, holder in ipairs(redis.call('HVALS', catalog.permits_key('permits', model))) do
@@ -67,7 +68,7 @@ function permits.free(model)
   local backoff = script.get_json(catalog.backoff_key(model))
   if backoff or held[EXCLUSIVE] > 0 then
     local trial = idle and script.now >= backoff.over_at and 1 or 0
-    return {[EXCLUSIVE] = trial, [SHARED] = trial, [SLICE] = trial, held = all_held}
+    return {[EXCLUSIVE] = trial, [SHARED] = trial, [SLICE] = trial, held = all_held, is_stopped = true}
   end
   local limit, slice_limit = permits.limits(model)
   -- A part of a permit counts as a whole one, or a stream of small calls could keep a full batch out.

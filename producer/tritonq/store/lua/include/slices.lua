@@ -8,23 +8,31 @@ local tasks = require 'tasks'
 
 local slices = {}
 
--- Makes slices until the job has as many tasks as should run at once. No slice cuts through a sequence.
-function slices.enqueue(job)
+local function has_rows_left(range) return range.next_slice_at < range.rows and not range.held end
+
+-- Returns the job span of about this many of the job's next rows, or nil. It cuts through no sequence.
+function slices.take_rows(job, rows)
   local range = job.upload or job
-  if range.next_slice_at == range.rows or range.held then return end
-  local cuts = job.sequences and cjson.decode(redis.call('HGET', script.key('input', job.id), 'cuts') or '[]') or {}
-  while job.tasks < permits.max_parallel_tasks(job.model) do
-    local gap = spans.gaps(job.done, range.next_slice_at, range.rows)[1]
-    if not gap then return end
-    local stop = gap[1] + job.slice_rows
-    for _, cut in ipairs(cuts) do
-      if cut >= stop then
-        stop = cut
-        break
-      end
+  local gap = has_rows_left(range) and spans.gaps(job.done, range.next_slice_at, range.rows)[1]
+  if not gap then return end
+  local stop, cuts = gap[1] + rows, job.sequences and redis.call('HGET', script.key('input', job.id), 'cuts')
+  for _, cut in ipairs(cjson.decode(cuts or '[]')) do
+    if cut >= stop then
+      stop = cut
+      break
     end
-    range.next_slice_at = math.min(stop, gap[2])
-    permits.send_or_park(tasks.new(job, {{job.id, job.run, gap[1], range.next_slice_at}}, job))
+  end
+  range.next_slice_at = math.min(stop, gap[2])
+  records.save(job)
+  return {job.id, job.run, gap[1], range.next_slice_at}
+end
+
+-- Makes slices until the job has as many tasks as should run at once.
+function slices.enqueue(job)
+  while has_rows_left(job.upload or job) and job.tasks < permits.max_parallel_tasks(job.model) do
+    local span = slices.take_rows(job, job.slice_rows)
+    if not span then return end
+    permits.send_or_park(tasks.new(job, {span}, job))
   end
 end
 

@@ -31,7 +31,7 @@ local function renew(task, lease)
       if not states.live_run(id, run) then ended[#ended + 1] = id end
     end
   end
-  if lease.calls < task.calls then
+  if tonumber(lease.calls) and lease.calls < task.calls then
     leases.hold_permits(task, lease.calls)
     permits.wake(task.model)
   end
