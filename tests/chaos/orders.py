@@ -75,7 +75,8 @@ def in_bursts(chance):
 
 
 def in_long_slices(chance):
-    order = _doubling("in long slices", chance, int(chance.integers(260, 400)), 4, parameters={"sleep": 0.03})
+    rows = int(chance.integers(260, 400))
+    order = _doubling("in long slices", chance, rows, 2048, parameters={"sleep": 0.03})  # Several blocks.
     return replace(order, model="slow")
 
 

@@ -3,14 +3,17 @@
 import numpy as np
 import pytest
 
-from tests.by_hand import Scheduler, answer
+from tests.by_hand import Scheduler, answer, ended_jobs
 from tests.models import REJECTS
 from tests.rows import assert_doubled, numbered
 from tests.slow_link import slow_link
 from tests.waiting import eventually
 from tritonq.core.record import JobSpan
 from tritonq.store import catalog
-from tritonq.store.leases import Retry, TaskOutcome, set_limit
+from tritonq.store.leases import LeaseLost, Retry, TaskOutcome, set_limit
+from tritonq_workers.settings import ModelSettings
+from tritonq_workers.triton.pool import ReplicaPool
+from tritonq_workers.triton.queue_time import QueueTime
 
 ROWS, FIRST = 1000, 256
 
@@ -59,6 +62,25 @@ def test_added_rows_are_rescued_from_a_lost_worker(scheduler, running):
     lease, claim = scheduler.claim()
     assert claim.pending[0].spans == [(256, 512), (512, 712)]
     assert lease.extend(claim, rows=200, calls=2) is None
+
+
+def test_an_extension_whose_reply_was_lost_is_not_made_twice(running):
+    lease, claim = running
+    first = lease.extend(claim, rows=200, calls=2)
+    lease.extensions -= 1
+    assert lease.extend(claim, rows=200, calls=2) == first
+    assert lease.extend(claim, rows=200, calls=2)[0] == (712, 912)
+
+
+def test_a_slice_whose_extension_redis_has_lost_commits_nothing(site, scheduler, running, job):
+    (lease, claim), raw = running, scheduler.raw
+    before = {key: raw.dump(key) for key in raw.keys(site.key("*")) if raw.ttl(key) == -1}
+    lease.extend(claim, rows=200, calls=2)
+    for key, value in before.items():
+        raw.restore(key, 0, value, replace=True)
+    with pytest.raises(LeaseLost):
+        lease.commit([answer(job, numbered(200), 512)], 0)
+    assert ended_jobs(lease, [job]) is None
 
 
 OTHER_NEEDS = {
@@ -134,3 +156,13 @@ def test_a_bad_row_among_added_rows_is_skipped(infer):
     result = infer(x, on_row_error="skip")
     assert list(result.errors) == [1700]
     np.testing.assert_array_equal(result["Y"][result.valid], np.delete(2 * x, 1700, axis=0))
+
+
+def test_the_round_trip_is_measured_again_after_an_outage(site, triton):
+    pool = ReplicaPool(ModelSettings(triton_url=site.enter_context(slow_link(triton.url, 0.04))))
+    spec, queue_time = pool.resolve("double", None, load=False), QueueTime(pool)
+    (replica,) = pool.replicas
+    for problem in (None, "it is down", None):
+        replica.problem = problem
+        queue_time.since_last_reading(spec)
+    assert queue_time.round_trip >= 0.04

@@ -84,6 +84,7 @@ class EncodedPiece(Struct, gc=False):
 
     span: JobSpan
     buffers: Sequence[bytes | memoryview]
+    size: int
     blocks: Sequence[tuple[int, int, int]]
     """The input blocks that it came from, each as its number, start and stop."""
     failed: int = 0
@@ -92,10 +93,6 @@ class EncodedPiece(Struct, gc=False):
     grows: bool = False
     """It takes more room than the input that it frees."""
     response: ResponsePlace | None = None
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.buffers))
 
 
 class Retry(Struct):
@@ -135,6 +132,7 @@ class Renewal(Struct):
     task: str
     token: str
     locks: int
+    extensions: int
     lease_ms: int
     calls: int | None
     """How many calls the task still needs permits for, or None to keep all."""
@@ -171,7 +169,7 @@ class Lease:
         self.task_id, self.token = task_id, secrets.token_hex(8) + (f"@{holder}" if holder else "")
         self.pin: Pin | None = None
         self._redis, self._payloads, self._ms = redis, payloads, round(seconds * 1000)
-        self._locks = 0
+        self._locks = self.extensions = 0
 
     def claim(self, message: str, hints: ClaimHints | None = None) -> Claim:
         while True:
@@ -187,7 +185,7 @@ class Lease:
             time.sleep(reply[0] / 1000)
 
     def renewal(self, calls: int | None) -> Renewal:
-        return Renewal(self.task_id, self.token, self._locks, self._ms, calls)
+        return Renewal(self.task_id, self.token, self._locks, self.extensions, self._ms, calls)
 
     def commit(self, pieces: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
         if large := [piece for piece in pieces if piece.size > SMALL_BYTES]:
@@ -216,6 +214,7 @@ class Lease:
         """Asks for more rows of a slice's job, with `calls` in flight. Returns them and the new claim."""
         if reply := self._run(_EXTEND, rows=rows, calls=calls):
             span, changes = decode(reply, type=tuple[Span, dict[str, Any]])
+            self.extensions += 1
             return span, structs.replace(claim, **changes)
         return None
 
@@ -254,7 +253,8 @@ class Lease:
         return script(self._redis, blobs, **self._args(**args))
 
     def _args(self, **more: Any) -> dict[str, Any]:
-        return {"task": self.task_id, "token": self.token, "pin": self.pin, "locks": self._locks, **more}
+        held = {"locks": self._locks, "extensions": self.extensions}
+        return {"task": self.task_id, "token": self.token, "pin": self.pin, **held, **more}
 
 
 def renew(redis: Connection, renewals: Sequence[Renewal]) -> list[set[str] | None]:
@@ -292,9 +292,9 @@ def _commit_arguments(
     for each in encoded:
         job, run, start, stop = each.span
         rows = run, start, stop, each.failed, each.grows
-        if has_blob := (size := each.size) <= largest_blob:
+        if has_blob := each.size <= largest_blob:
             blobs.append(b"".join(each.buffers))
-        if each.complete and size <= SMALL_BYTES and not each.response:
+        if each.complete and each.size <= SMALL_BYTES and not each.response:
             groups[rows][job] = len(blobs)
         else:
             blob = has_blob and len(blobs)

@@ -49,8 +49,6 @@ class TaskContext:
     buffer: ResultBuffer
     clock: Clock
     outcome: TaskOutcome = field(default_factory=lambda: TaskOutcome(reached_triton=True))
-    extensions: int = 0
-    """How often the task has taken more rows."""
     _retries: dict[object, Retry] = field(default_factory=dict)
 
     def chunks(self) -> Iterator[Chunk]:

@@ -140,6 +140,11 @@ class InFlightCalls:
             if self._clock() >= until:
                 return None
 
+    def free_slot(self) -> None:
+        if self._has_slot and self._runtime.free_slot:
+            self._runtime.free_slot()
+        self._has_slot = False
+
     def abort(self) -> None:
         """Takes the answers that are about to come, and cancels whatever is still in flight."""
         until = max((call.sent_at for call in self.calls), default=0) + CANCEL_GRACE_SECONDS
@@ -184,11 +189,10 @@ class InFlightCalls:
 
     def _hold_slot(self) -> float:
         """Returns for how much longer the task keeps its worker slot, and frees the slot when that is due."""
-        if self._has_slot and self.calls and self._runtime.free_slot:
+        if self._has_slot and self.calls:
             if (left := next(iter(self.calls)).sent_at + _HOLD_SLOT_SECONDS - self._clock()) > 0:
                 return left
-            self._has_slot = False
-            self._runtime.free_slot()
+            self.free_slot()
         return math.inf
 
     def _record(self, event: Call | DecoupledResponse | None) -> Failure | None:

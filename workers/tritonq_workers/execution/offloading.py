@@ -39,7 +39,7 @@ def offload(
         return Unwritten(set(by_job), code, f"{error}, and retry the job")
     for job, references in written.items():
         for piece, reference in zip(by_job[job], references, strict=True):
-            piece.buffers, piece.grows = [reference], False
+            piece.buffers, piece.size, piece.grows = [reference], len(reference), False
     return None
 
 

@@ -90,7 +90,7 @@ class Pipeline:
             return False
         span, in_flight.claim = extended
         job.spans = [span]
-        context.extensions += 1
+        in_flight.free_slot()  # Answers may come so steadily that it never waits.
         return True
 
     def _split_task(self) -> None:

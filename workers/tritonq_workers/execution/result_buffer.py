@@ -216,6 +216,7 @@ def _encoded(
         numbers = range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
         # The first block holds the shared inputs, so it is kept until the job ends.
         blocks = [(n, starts[n], starts[n + 1]) for n in numbers if n or not first.job.shared]
-    grows = sum(map(len, buffers)) > 1.1 * first.job.row_bytes * (stop - start) + _FRAMING_BYTES
+    size = sum(map(len, buffers))
+    grows = size > 1.1 * first.job.row_bytes * (stop - start) + _FRAMING_BYTES
     span = JobSpan(record.id, record.run, start, stop)
-    return EncodedPiece(span, buffers, blocks, failed, stop - start == record.rows, grows)
+    return EncodedPiece(span, buffers, size, blocks, failed, stop - start == record.rows, grows)

@@ -140,7 +140,7 @@ class _Task:
             context = self._prepare(spec, wrapping, trace_headers)
             self._send_chunks(context)
         waiting = context.outcome.backoff or next((retry.detail for retry in context.outcome.retries), None)
-        bursts, extensions = context.in_flight.bursts_answered or None, context.extensions or None
+        bursts, extensions = context.in_flight.bursts_answered or None, self._lease.extensions or None
         return drop_none(version=spec.version, waiting=waiting, bursts=bursts, extensions=extensions)
 
     def _find_model(self, version: str | None) -> ModelSpec:

@@ -16,8 +16,8 @@ class QueueTime:
     def __init__(self, pool: ReplicaPool) -> None:
         self._pool = pool
         self._totals: dict[Replica, tuple[int, int]] = {}
-        self.round_trip = _PATIENCE_SECONDS
-        """The seconds that the quickest reading took."""
+        self.round_trip = 0.0
+        """The seconds that the quickest reading of these replicas took."""
 
     def since_last_reading(self, spec: ModelSpec) -> float | None:
         """Returns the mean wait in seconds, or None if it is too early to say.
@@ -33,7 +33,8 @@ class QueueTime:
             totals = {replica: _totals(answer.result()) for replica, answer in asked.items()}
         except TritonError:
             return math.inf
-        self.round_trip = min(self.round_trip, time.monotonic() - asked_at)
+        seconds = time.monotonic() - asked_at
+        self.round_trip = min(self.round_trip, seconds) if totals.keys() == self._totals.keys() else seconds
         requests = nanoseconds = 0
         for replica in totals.keys() & self._totals.keys():
             requests += totals[replica][0] - self._totals[replica][0]

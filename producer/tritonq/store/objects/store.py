@@ -23,7 +23,6 @@ from tritonq.store.objects.threads import SLOW_SECONDS, StorageThreads
 from tritonq.store.scripts import Script
 
 T = TypeVar("T")
-"""One block or piece, in parts."""
 Payload = bytes | memoryview | Unreadable | None
 """A block or a piece, or why it is lost, or None if Redis has nothing in its place."""
 OBJECT_BYTES = 8 * MIB

@@ -30,10 +30,12 @@ function tasks.find(id)
 end
 
 -- Returns the task named by the arguments `task` and `token`, if that token still holds its lease. The lease
--- is also lost if Redis has forgotten one of its `locks` on sequence ids, since another task may have had it.
+-- is also lost if Redis has forgotten one of its `locks` on sequence ids, or one of its `extensions`, since
+-- another task may have had that id or those rows.
 function tasks.leased(args)
   local task = tasks.find(args.task)
-  return task and task.token == args.token and #(task.sequence_locks or {}) >= args.locks and task
+  return task and task.token == args.token and #(task.sequence_locks or {}) >= args.locks
+    and (task.extensions or 0) >= args.extensions and task
 end
 
 function tasks.save(task)

@@ -100,7 +100,7 @@ if not repeated then
   if task.woken then redis.call('DEL', catalog.permits_key('woken', task.model)) end
   local free = permits.free(task.model)
   local available = is_its_turn() and free[permits.class(task)] or 0
-  task.woken, task.charged = nil, nil
+  task.woken, task.charged, task.extensions = nil, nil, nil
   if available <= 0 or (task.may_crash and leases.quarantine_is_taken()) then
     if available <= 0 then permits.park(task) else leases.wait_for_quarantine(task) end
     permits.wake(task.model)

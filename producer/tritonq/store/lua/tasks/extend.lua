@@ -1,6 +1,6 @@
 -- Adds its job's next rows to a running slice, and gives it the permits that a new slice would get.
 -- It refuses if another task could use those permits, or if the slice's own rows have been in trouble.
--- Arguments: task, token, rows (how many it wants), calls (how many are in flight).
+-- Arguments: task, token, extensions (how many it has had), rows (how many it wants), calls (how many are in flight).
 -- Returns the new span and the `Claim`'s fields that change, as JSON, or false.
 local leases = require 'leases'
 local permits = require 'permits'
@@ -9,7 +9,9 @@ local slices = require 'slices'
 local tasks = require 'tasks'
 
 local args, task = script.args, tasks.leased(script.args)
-local job = task and not task.slot_released and tasks.parent(task)
+if not task then return false end
+if (task.extensions or 0) > args.extensions then return task.last_extension end -- The reply was lost.
+local job = not task.slot_released and tasks.parent(task)
 if not job or task.attempts > 0 or task.lost_leases > 0 or task.may_crash or task.waiting_for then return false end
 
 local model, free = task.model, permits.free(task.model)
@@ -17,13 +19,14 @@ if free.is_stopped or permits.any_parked(model) or job.tasks > permits.max_paral
 local span = slices.take_rows(job, args.rows)
 if not span then return false end
 tasks.add_spans(task.id, {span})
-task.pending_rows = nil
 
 local limit, slice_limit = permits.limits(model)
 local own = task.calls * task.cost
 local granted = math.min(math.ceil(permits.per_slice(model)), own + math.max(0, slice_limit - free.held))
 local calls = math.max(1, math.floor(granted / task.cost + 1e-6))
+local claim = {calls = calls, held = free.held - own + calls * task.cost, limit = limit, now_ms = script.now}
+task.pending_rows, task.extensions = nil, args.extensions + 1
+task.last_extension = cjson.encode({{span[3], span[4]}, claim})
 leases.hold_permits(task, math.max(calls, args.calls))
 slices.enqueue(job) -- Workers may have joined.
-local claim = {calls = calls, held = free.held - own + calls * task.cost, limit = limit, now_ms = script.now}
-return cjson.encode({{span[3], span[4]}, claim})
+return task.last_extension
