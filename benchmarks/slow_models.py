@@ -56,7 +56,7 @@ def distant_triton(rig):
     tunings = {f"window {window}": partial(direct.run, x, window, BATCH) for window in (128, 256, 512)}
     window, best = best_of(tunings, 2 * x)
     contenders = {"tritonq": lambda: queue.client.submit("double", x).result()["Y"], "direct": best}
-    times = race(contenders, 2 * x, max(9, rig.rounds), queue.empty)
+    times = race(contenders, 2 * x, max(25, rig.rounds), queue.empty)
     speedups = ratios(times["direct"], times["tritonq"])
     return [
         Figure(work, "tritonq", [len(x) / each for each in times["tritonq"]], "rows/s"),

@@ -103,7 +103,7 @@ def many_tenants(rig):
     for model, width, name in (("sleepy", 4, "a 20 ms model"), ("double", WIDTH, "the doubling model")):
         work, x = f"{TENANTS:,} tenants with 3 one-row jobs each, on {name}", rows(3 * TENANTS, width)
         measure = partial(_rounds_of_many, _warm_queue(rig, model, width).client, model, x)
-        (steady, _), (backlog, draining) = (measure(each, min(3, rig.rounds)) for each in (False, True))
+        (steady, _), (backlog, draining) = (measure(each, rig.rounds) for each in (False, True))
         for way, times, at_least in (
             ("as they come", steady, 0.8),
             ("as a backlog", backlog, 0.8),

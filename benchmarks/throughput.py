@@ -75,7 +75,7 @@ def small_jobs(rig, persistent=False):
         "plain Celery": lambda: celery.run(jobs),
     }
     with celery.worker(pool):
-        times = race(contenders, 2 * x, min(3, rig.rounds), celery.forget)
+        times = race(contenders, 2 * x, rig.rounds, celery.forget)
     notes = {"direct": window, "plain Celery": pool}
     each = {} if persistent else {"plain Celery": (8, None), "direct": (None, 1)}
     many = {} if persistent else {"direct": (2, 5)}

@@ -38,12 +38,8 @@ def ended_jobs(lease, jobs=()):
     return renew(lease._redis, [renewal])[0]
 
 
-def encoded(span, data, **flags):
-    return EncodedPiece(span, [data], len(data), (), **flags)
-
-
 def answer(job, y, start=0, run=1, **flags):
-    return encoded(JobSpan(job.id, run, start, start + len(y)), Piece({"Y": y}).encode(), **flags)
+    return EncodedPiece(JobSpan(job.id, run, start, start + len(y)), Piece({"Y": y}).encode(), (), **flags)
 
 
 class Scheduler:

@@ -10,11 +10,11 @@ from collections import Counter
 import psutil
 import pytest
 
-from tests.by_hand import claim, encoded, ended_jobs
+from tests.by_hand import claim, ended_jobs
 from tests.rows import assert_doubled, numbered
 from tests.waiting import eventually
 from tritonq.core.record import JobSpan
-from tritonq.store.leases import LeaseLost, sweep
+from tritonq.store.leases import EncodedPiece, LeaseLost, sweep
 from tritonq.store.payloads import RedisPayloads
 
 QUICK = {"lease_seconds": 1}
@@ -70,7 +70,7 @@ def test_a_late_worker_can_commit_nothing(site):
     claim(site, client, of=job)
     for data in (b"small", b"large" * 100_000):
         with pytest.raises(LeaseLost):
-            late.commit([encoded(JobSpan(job.id, 1, 0, 1), data, complete=True)], 0)
+            late.commit([EncodedPiece(JobSpan(job.id, 1, 0, 1), data, (), complete=True)], 0)
     late.fail({job.id: 1}, "model_error", "too late")
     late.finish()
     assert (job.status().state, job.status().rows_done) == ("queued", 0)

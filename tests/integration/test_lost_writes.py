@@ -6,7 +6,7 @@ import httpx
 import numpy as np
 import pytest
 
-from tests.by_hand import answer, claim, encoded
+from tests.by_hand import answer, claim
 from tests.gateway.wire import events
 from tests.lost_writes import losing_writes
 from tests.rows import numbered
@@ -14,7 +14,7 @@ from tests.waiting import eventually
 from tritonq import JobFailed
 from tritonq.core.codec import Piece, ResponseInfo
 from tritonq.core.record import JobSpan, Pin
-from tritonq.store.leases import LeaseLost, ResponsePlace
+from tritonq.store.leases import EncodedPiece, LeaseLost, ResponsePlace
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def respond(lease, job, call, numbers, last=None):
         final = number == last
         piece = Piece({"TOKEN": np.array([call, number])}, response=ResponseInfo(0, 1, final, {}))
         place = ResponsePlace(str(call), number, final)
-        responses.append(encoded(JobSpan(job.id, 1, 0, 1), piece.encode(), response=place))
+        responses.append(EncodedPiece(JobSpan(job.id, 1, 0, 1), piece.encode(), (), response=place))
     lease.append(responses, 0)
 
 

@@ -10,12 +10,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from tritonclient.grpc import service_pb2
 
-from tritonq.core.codec import Block, Piece, Unreadable, encode_as_views, encode_joined
+from tritonq.core.codec import Block, Piece, Unreadable, encode_joined
 from tritonq.core.tensors import BFLOAT16, DATATYPES, DTYPES
 from tritonq.store import exchange
-from tritonq_workers.triton.bursts import requests_in
 from tritonq_workers.triton.grpc import wire
-from tritonq_workers.triton.inputs import raw_inputs
 from tritonq_workers.triton.transport import InferRequest
 
 PLAIN = [dtype for dtype in DTYPES.values() if dtype.kind in "biuf"]
@@ -116,16 +114,3 @@ def test_a_value_in_parts_is_the_command_that_hiredis_packs(values):
     ]
     whole = [each for parts in values for each in (("HSET", "é", 10, b"".join(parts)), ("X",))]
     assert b"".join(exchange.packed(commands)) == b"".join(map(hiredis.pack_command, whole))
-
-
-@given(tensors([*PLAIN, BFLOAT16]), st.integers(2, 4))
-def test_a_burst_is_its_requests_one_by_one(named, batches):
-    rows = {name: np.broadcast_to(array, (2 * batches, *array.shape)) for name, array in named.items()}
-    rows["numbered"] = np.arange(2 * batches)
-    burst = InferRequest("m", "1", ["Y"], {"seed": 1}, inputs=[rows], batches=batches)
-    assert wire.encode_burst(burst, raw_inputs(burst)) == [*map(wire.encode_request, requests_in(burst))]
-
-
-@given(tensors([*PLAIN, BFLOAT16]))
-def test_a_piece_in_views_is_the_same_piece(named):
-    assert b"".join(encode_as_views(named, None)) == Piece(named).encode()

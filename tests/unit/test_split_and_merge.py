@@ -86,10 +86,7 @@ def test_every_row_returns_to_its_place(job, block_bytes, chunk_bytes, by_length
             ]
         chance.shuffle(answers)
         with mock.patch.object(result_buffer, "BLOCK_BYTES", block_bytes):
-            pieces |= {
-                each.span[2:]: Piece.decode(b"".join(each.buffers))
-                for each in result_buffer._pieces_of(answers)
-            }
+            pieces |= {each.span[2:]: Piece.decode(each.data) for each in result_buffer._pieces_of(answers)}
 
     assembler, order, parts = ResultAssembler(0, upload.rows), StreamAssembler(), []
     for (start, stop), piece in sorted(pieces.items()):

@@ -19,8 +19,6 @@ from msgspec import Struct, ValidationError, convert
 from tritonq.core.tensors import BFLOAT16, PLAIN_TYPES, Array, Column, bytes_array
 
 SequenceId = int | str
-Buffers = Sequence[Any]
-"""Bytes in several parts, each of which may be an array."""
 BLOCK_BYTES = (1 << 20) - 8192
 """Just under 1 MiB with the framing, since Redis's allocator rounds anything more up to 1.25 MiB."""
 SORTABLE_ROWS = 1024
@@ -146,15 +144,6 @@ class OutputItem(Struct, gc=False):
 def encode_joined(parts: Sequence[Mapping[str, Array]], rows: Array | None) -> bytes:
     """Encodes a piece whose outputs are these parts, joined along axis 0."""
     return b"".join(_encode(parts, rows, {}))
-
-
-def encode_as_views(outputs: Mapping[str, Array], rows: Array | None) -> list[memoryview]:
-    """Encodes a piece without copying its numbers."""
-    return byte_views(_encode([outputs], rows, {}))
-
-
-def byte_views(buffers: Buffers) -> list[memoryview]:
-    return [view.cast("B") for buffer in buffers if (view := memoryview(buffer)).nbytes]
 
 
 def encode_index(starts: Sequence[int]) -> bytes:

@@ -83,8 +83,7 @@ class EncodedPiece(Struct, gc=False):
     """Output for a span, ready to be committed."""
 
     span: JobSpan
-    buffers: Sequence[bytes | memoryview]
-    size: int
+    data: bytes
     blocks: Sequence[tuple[int, int, int]]
     """The input blocks that it came from, each as its number, start and stop."""
     failed: int = 0
@@ -188,10 +187,8 @@ class Lease:
         return Renewal(self.task_id, self.token, self._locks, self.extensions, self._ms, calls)
 
     def commit(self, pieces: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
-        if large := [piece for piece in pieces if piece.size > SMALL_BYTES]:
-            staged = [
-                self._payloads.stage_piece(each.span.job, each.span.start, each.buffers) for each in large
-            ]
+        if large := [piece for piece in pieces if len(piece.data) > SMALL_BYTES]:
+            staged = [self._payloads.stage_piece(each.span.job, each.span.start, each.data) for each in large]
             args, blobs = _commit_arguments(pieces, largest_blob=SMALL_BYTES)
             commit = _COMMIT.command(self._redis, blobs, **self._args(**args, busy_ms=busy_ms))
             try:
@@ -292,9 +289,9 @@ def _commit_arguments(
     for each in encoded:
         job, run, start, stop = each.span
         rows = run, start, stop, each.failed, each.grows
-        if has_blob := each.size <= largest_blob:
-            blobs.append(b"".join(each.buffers))
-        if each.complete and each.size <= SMALL_BYTES and not each.response:
+        if has_blob := len(each.data) <= largest_blob:
+            blobs.append(each.data)
+        if each.complete and len(each.data) <= SMALL_BYTES and not each.response:
             groups[rows][job] = len(blobs)
         else:
             blob = has_blob and len(blobs)
@@ -304,7 +301,7 @@ def _commit_arguments(
         dict(zip(names, rows, strict=True), ids=[*numbers], blobs=[*numbers.values()])
         for rows, numbers in groups.items()
     ]
-    grown_bytes = sum([each.size for each in encoded if each.grows or each.response])
+    grown_bytes = sum([len(each.data) for each in encoded if each.grows or each.response])
     return {"results": results, "pieces": pieces, "grown_bytes": grown_bytes}, blobs
 
 

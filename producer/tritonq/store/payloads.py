@@ -1,8 +1,8 @@
 """Inputs and outputs that are too large to pass through a script, or references to them."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from tritonq.core.codec import Buffers, byte_views
 from tritonq.store.connection import Connection
 from tritonq.store.exchange import Command
 from tritonq.store.scripts import Script
@@ -26,7 +26,7 @@ class RedisPayloads:
         self._redis = redis
 
     def write_input(
-        self, job_id: str, fields: Iterable[tuple[Field, Buffers]], *, has_draft: bool = False
+        self, job_id: str, fields: Iterable[tuple[Field, Sequence[Any]]], *, has_draft: bool = False
     ) -> None:
         """Adds fields, each given as a list of buffers, to an upload that expires unless it is submitted."""
         key, size = self._redis.key("input", job_id), 0
@@ -34,7 +34,7 @@ class RedisPayloads:
         commands: list[Command] = []
         # Several blocks are sent before any reply is read, so Redis stores one while the next is on its way.
         for field, buffers in fields:
-            value = byte_views(buffers)
+            value = [view.cast("B") for buffer in buffers if (view := memoryview(buffer)).nbytes]
             length = sum(map(len, value))
             if (transfer_ms := length // _SLOWEST_BYTES_PER_MS) > UPLOAD_TTL_MS:
                 # One huge row on a slow link must not outlast its upload.
@@ -65,9 +65,9 @@ class RedisPayloads:
     def read_blocks(self, job_id: str, numbers: Sequence[int]) -> list[bytes | None]:
         return list(self._redis.fetch_large("HMGET", self._redis.key("input", job_id), *numbers))
 
-    def stage_piece(self, job_id: str, start: int, buffers: Buffers) -> Command:
+    def stage_piece(self, job_id: str, start: int, data: bytes) -> Command:
         """Returns the Redis command that adds a piece, to be sent in one transaction with its commit."""
-        return ("HSETNX", self._redis.key("output", job_id), f"piece:{start}", byte_views(buffers))
+        return ("HSETNX", self._redis.key("output", job_id), f"piece:{start}", [memoryview(data)])
 
     def read_piece(self, job_id: str, start: int, stop: int) -> bytes | None:
         """Returns None if the piece is gone, or if its rows have been committed again in other pieces."""

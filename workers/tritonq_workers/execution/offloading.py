@@ -33,19 +33,19 @@ def offload(
     if not by_job:
         return None
     try:
-        written = objects.write_outputs({job: [each.buffers for each in own] for job, own in by_job.items()})
+        written = objects.write_outputs({job: [[each.data] for each in own] for job, own in by_job.items()})
     except (StorageFull, StorageRefused) as error:
         code = "store_full" if isinstance(error, StorageFull) else "store_refused"
         return Unwritten(set(by_job), code, f"{error}, and retry the job")
     for job, references in written.items():
         for piece, reference in zip(by_job[job], references, strict=True):
-            piece.buffers, piece.size, piece.grows = [reference], len(reference), False
+            piece.data, piece.grows = reference, False
     return None
 
 
 def _is_large(piece: EncodedPiece, job_rows: int) -> bool:
     """Returns whether the piece belongs in the payload store."""
-    size = piece.size
+    size = len(piece.data)
     if piece.response:
         return size > SMALL_BYTES
     # A slow model gives a large result in small pieces, so this estimates the size of the whole result.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tritonq.core.codec import BLOCK_BYTES, Piece, ResponseInfo, encode_as_views, encode_joined
+from tritonq.core.codec import BLOCK_BYTES, Piece, ResponseInfo, encode_joined
 from tritonq.core.record import JobSpan
 from tritonq.core.settings import MIB
 from tritonq.core.tensors import Array, total_size
@@ -81,9 +81,9 @@ class ResultBuffer:
             self._bytes += size
             self.rows += rows
             if call.whole:
-                self._pieces.append(_encoded(segment, segment.stop, [Piece(outputs, whole=True).encode()]))
+                self._pieces.append(_encoded(segment, segment.stop, Piece(outputs, whole=True).encode()))
             elif rows == segment.job.record.rows and size <= BLOCK_BYTES:
-                self._pieces.append(_encoded(segment, segment.stop, [encode_joined([outputs], segment.rows)]))
+                self._pieces.append(_encoded(segment, segment.stop, encode_joined([outputs], segment.rows)))
             else:
                 self._answers.append(_Answer(segment, outputs, size))
         self._note_time(call.as_sent)
@@ -101,7 +101,7 @@ class ResultBuffer:
             for segment in call.chunk.segments:
                 own_errors = [(row, errors[row]) for row in segment.row_numbers]
                 piece = Piece(empty_outputs, segment.rows, own_errors)
-                self._pieces.append(_encoded(segment, segment.stop, [piece.encode()], segment.size))
+                self._pieces.append(_encoded(segment, segment.stop, piece.encode(), segment.size))
                 self.rows += segment.size
         call.chunk.job.rows_failed += len(errors)
         self._note_time(call)
@@ -128,7 +128,7 @@ class ResultBuffer:
         self._answers, self._pieces, self._responses, self._bytes, self._due_at = [], [], [], 0, None
         started_at = self._clock()
         unwritten = offload(self._objects, self._jobs, [*pieces, *responses]) if self._objects else None
-        oversized = {each.span.job for each in (*pieces, *responses) if each.size > _LARGEST_PIECE}
+        oversized = {each.span.job for each in (*pieces, *responses) if len(each.data) > _LARGEST_PIECE}
         left_out = oversized | unwritten.jobs if unwritten else oversized
         for store, encoded in ((self._lease.commit, pieces), (self._lease.append, responses)):
             if encoded := [each for each in encoded if each.span.job not in left_out]:
@@ -147,12 +147,12 @@ class ResultBuffer:
         (segment,) = call.chunk.segments
         piece.whole = call.whole
         piece.response = ResponseInfo(segment.start, segment.stop, final, parameters)
-        encoded = _encoded(segment, segment.stop, [piece.encode()], len(piece.errors))
+        encoded = _encoded(segment, segment.stop, piece.encode(), len(piece.errors))
         encoded.response = ResponsePlace(f"{self._lease.token}:{call.sent_at}", call.responses_stored, final)
         if not call.responses_stored:
             self._responses_due_at = 0
         call.responses_stored += 1
-        self._bytes += encoded.size
+        self._bytes += len(encoded.data)
         self._responses.append(encoded)
         self.rows += segment.size if final else 0
         self._note_time(call)
@@ -200,23 +200,18 @@ def _forms(answer: _Answer) -> dict[str, object]:
 def _joined(answers: list[_Answer]) -> EncodedPiece:
     segments, outputs, _ = zip(*answers, strict=True)
     rows = segments[0].rows
-    if len(segments) == 1:
-        return _encoded(segments[0], segments[0].stop, encode_as_views(outputs[0], rows))
-    if any(segment.rows is not None for segment in segments):
+    if len(segments) > 1 and any(segment.rows is not None for segment in segments):
         rows = np.concatenate([segment.row_numbers for segment in segments])
-    return _encoded(segments[0], segments[-1].stop, [encode_joined(outputs, rows)])
+    return _encoded(segments[0], segments[-1].stop, encode_joined(outputs, rows))
 
 
-def _encoded(
-    first: Segment, stop: int, buffers: Sequence[bytes | memoryview], failed: int = 0
-) -> EncodedPiece:
+def _encoded(first: Segment, stop: int, data: bytes, failed: int = 0) -> EncodedPiece:
     record, start, starts = first.job.record, first.start, first.job.block_starts
     blocks = []
     if record.blocks > 1:
         numbers = range(bisect_right(starts, start) - 1, bisect_right(starts, stop - 1))
         # The first block holds the shared inputs, so it is kept until the job ends.
         blocks = [(n, starts[n], starts[n + 1]) for n in numbers if n or not first.job.shared]
-    size = sum(map(len, buffers))
-    grows = size > 1.1 * first.job.row_bytes * (stop - start) + _FRAMING_BYTES
+    grows = len(data) > 1.1 * first.job.row_bytes * (stop - start) + _FRAMING_BYTES
     span = JobSpan(record.id, record.run, start, stop)
-    return EncodedPiece(span, buffers, size, blocks, failed, stop - start == record.rows, grows)
+    return EncodedPiece(span, data, blocks, failed, stop - start == record.rows, grows)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from tritonq.core.backoff import backoff
-from tritonq.core.codec import Buffers, Unreadable
+from tritonq.core.codec import Unreadable
 from tritonq.core.errors import InvalidSettings, StoreUnavailable
 from tritonq.core.payload_url import PayloadUrl
 from tritonq.core.per_process import PerProcess
@@ -23,6 +23,8 @@ from tritonq.store.objects.threads import SLOW_SECONDS, StorageThreads
 from tritonq.store.scripts import Script
 
 T = TypeVar("T")
+Buffers = Sequence[Any]
+"""One block or piece, in parts."""
 Payload = bytes | memoryview | Unreadable | None
 """A block or a piece, or why it is lost, or None if Redis has nothing in its place."""
 OBJECT_BYTES = 8 * MIB

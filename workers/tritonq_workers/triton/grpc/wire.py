@@ -28,16 +28,6 @@ def encode_request(request: InferRequest, inputs: list[RawInput] | None = None) 
     return b"".join(parts)
 
 
-def encode_burst(request: InferRequest, inputs: list[RawInput]) -> list[bytes]:
-    """Encodes each of a burst's requests. They differ only in their numbers."""
-    count = request.batches
-    columns: list[Any] = [[encode_head(request)] * count]
-    for (name, dtype, shape, size), (raw,) in inputs:
-        head = _input_head(name, dtype, (shape[0] // count, *shape[1:]), size // count)
-        columns += [[head] * count, np.frombuffer(raw, np.uint8).reshape(count, size // count)]
-    return [b"".join(parts) for parts in zip(*columns, strict=True)]
-
-
 def encode_head(request: InferRequest, *, with_outputs: bool = True) -> bytes:
     """Encodes all of a request but its inputs."""
     parameters: list[Any] = [(name, type(value), value) for name, value in request.parameters.items()]
