@@ -91,7 +91,7 @@ def slow_down_listing(repository, seconds):
         link = repository.parent / f"link-{number}"
         link.symlink_to("./" * 2000 + target.name)
         target = link
-    each = min(timed(target.stat) for _ in range(20))
+    each = min(timed(target.stat) for _ in range(1000))  # Enough to outlast a slow moment of the machine.
     for number in range(int(seconds / each)):
         (repository / f"entry-{number}").symlink_to(target)
 
