@@ -171,7 +171,8 @@ def test_an_output_smaller_than_declared_shows_nothing_of_an_earlier_call(rig):
 def test_a_job_of_large_chunks_does_not_start_with_all_of_them_in_memory(rig, tmp_path):
     with Site(tmp_path, rig.site.redis_url, rig.local.url) as site:
         x, worker = numbered(96, width=1 << 18), site.worker(max_in_flight=64, max_chunk_bytes=8 << 20)
-        assert_doubled(site.client().infer("any_width", x, timeout=60), x)
+        # Answers come after a task has stopped sending, so its rows are those that it had in flight at once.
+        assert_doubled(site.client().infer("any_width", x, timeout=60, parameters={"sleep": 0.6}), x)
         worker.stop()
         assert max(map(int, re.findall(r"'rows': (\d+)", worker.log.read_text()))) <= 32
 
