@@ -34,7 +34,7 @@ from tritonq_workers.triton.replica import Replica
 _STEP_SECONDS = 1.0
 _COMPARE_SECONDS = 30.0
 _IN_USE_SECONDS = 5.0
-"""For how long after a task its model is still asked about at each step, so that the next need not wait."""
+"""For this long after a model's last task, its metadata is kept fresh, so the next task need not wait."""
 _IDLE_CONFIG_SECONDS, _IDLE_CONFIGS_PER_STEP = 5.0, 2
 
 

@@ -90,7 +90,7 @@ class InFlightCalls:
 
     @property
     def suits_long_slices(self) -> bool:
-        """Whether calls take so long that the task frees its worker slot, but not longer than it sends."""
+        """Whether a call is slow enough to free the worker slot, and quicker than `SEND_FOR_SECONDS`."""
         latency = self.load.lowest_latency
         return bool(self._runtime.free_slot) and _HOLD_SLOT_SECONDS < latency < SEND_FOR_SECONDS
 
