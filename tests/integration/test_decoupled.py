@@ -63,6 +63,11 @@ def test_an_error_in_mid_stream_belongs_to_its_row(client):
     assert [(part.start, part.final) for part in job.stream() if part.errors] == [(1, True)]
 
 
+def test_an_error_counts_at_once_even_if_its_stream_never_ends(client):
+    with pytest.raises(JobFailed, match="row 0: the stream broke off"):
+        client.infer("counter", [-1], parameters={"never_final": True}, timeout=30)
+
+
 def test_cancellation_reaches_triton(client, journal, hold):
     job = client.submit("counter", [3], parameters=journal.parameters(hold_while=str(hold)))
     next(job.stream(timeout=30))

@@ -1,7 +1,7 @@
 """A decoupled model: answers a COUNT of n with the tokens 0 to n - 1. A negative one ends in an error.
 
 Parameters: `journal`, `sleep` (between tokens), `final_on_last` (no empty final response),
-`hold_while` (a file; the second token waits until it is gone).
+`hold_while` (a file; the second token waits until it is gone), `never_final` (silence after the error).
 """
 
 import json
@@ -41,7 +41,11 @@ def respond(sender, given, told):
         sender.send(response)
     if count < 0:
         error = pb.TritonError("the stream broke off", pb.TritonError.INVALID_ARG)
-        return sender.send(pb.InferenceResponse(error=error), flags=FINAL)
+        if not told.get("never_final"):
+            return sender.send(pb.InferenceResponse(error=error), flags=FINAL)
+        sender.send(pb.InferenceResponse(error=error))
+        while not sender.is_cancelled():
+            time.sleep(0.01)
     return sender.send(flags=FINAL)
 
 

@@ -22,6 +22,8 @@ from tritonq_workers.triton.transport import (
 )
 
 _FREE_SLOT_SECONDS = 2.0
+_CLOSE_SECONDS = 1.0
+"""How long Triton has to end a stream after its last response or its error. Then the stream is canceled."""
 
 
 class DecoupledResponse(NamedTuple):
@@ -70,6 +72,7 @@ class _StreamCall(Call):
             failure = self._timed_out() if self._overdue else error.failure
             self._outcome = replace(failure, step=self._received)
         finally:
+            self.heard_at, self._timeout = self.context.clock(), _CLOSE_SECONDS
             self._close()
             self._report_end()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import queue
-import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import partial
@@ -21,13 +20,7 @@ from tritonq_workers.triton.grpc.shared_memory import SharedMemoryCall
 from tritonq_workers.triton.grpc.slots import Slot
 from tritonq_workers.triton.inputs import RawInput, raw_inputs
 from tritonq_workers.triton.region import Region
-from tritonq_workers.triton.transport import (
-    CANCEL_GRACE_SECONDS,
-    Headers,
-    InferRequest,
-    InferResponse,
-    Pending,
-)
+from tritonq_workers.triton.transport import Headers, InferRequest, InferResponse, Pending
 
 T = TypeVar("T")
 _SERVICE = "/inference.GRPCInferenceService/"
@@ -172,11 +165,9 @@ class _Stream:
     def close(self) -> None:
         """Reads to the end, because Triton treats a stream that is dropped as canceled."""
         self._requests.put(None)
-        cancel_at = time.monotonic() + CANCEL_GRACE_SECONDS
         try:
             for _ in self._rpc:
-                if time.monotonic() > cancel_at:
-                    self.cancel()
+                pass
         except (grpc.RpcError, TritonError) as error:
             error.__traceback__ = None  # As in `_translated`.
 
