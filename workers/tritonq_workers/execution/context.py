@@ -41,7 +41,6 @@ def wait_for(claim: Claim, reason: str, spans: list[JobSpan], detail: str) -> Re
 
 @dataclass
 class TaskContext:
-    claim: Claim
     jobs: Sequence[ClaimedJob]
     state: LeaseState
     planner: Planner
@@ -50,6 +49,10 @@ class TaskContext:
     clock: Clock
     outcome: TaskOutcome = field(default_factory=lambda: TaskOutcome(reached_triton=True))
     _retries: dict[object, Retry] = field(default_factory=dict)
+
+    @property
+    def claim(self) -> Claim:
+        return self.in_flight.claim
 
     def chunks(self) -> Iterator[Chunk]:
         """Yields the task's chunks. A sequence waits if its id is in use, or they would share state."""

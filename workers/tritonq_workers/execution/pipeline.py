@@ -22,7 +22,7 @@ _EXTEND_FOR_SECONDS = 2.0
 
 class Pipeline:
     def __init__(self, context: TaskContext) -> None:
-        self._context, self._claim, self._in_flight = context, context.claim, context.in_flight
+        self._context, self._in_flight = context, context.in_flight
         self._clock, self._health, self._spec = context.clock, context.in_flight.health, context.planner.spec
         self._started_at = context.clock()
         self._rows_answered = self._consecutive_failures = 0
@@ -44,11 +44,11 @@ class Pipeline:
         context.outcome.slice_rows = self._slice_rows()
         self._explain_errors()
         if self._triton_busy:
-            in_flight.load.refused = in_flight.claim
+            in_flight.load.refused = context.claim
 
     def _send_all(self) -> bool:
         """Returns whether every chunk was sent before the task's time was up."""
-        claim, in_flight = self._claim, self._in_flight
+        claim, in_flight = self._context.claim, self._in_flight
         # A large job's first task sends one round and splits at once, so that other workers can start too.
         is_first_slice = claim.is_slice and not (claim.attempts or self._context.jobs[0].record.slice_rows)
         # So does a shared task on a slow model, where the rest may get more permits than this task has.
@@ -80,13 +80,13 @@ class Pipeline:
     def _take_more_rows(self) -> bool:
         """Extends a slice, whose permits would otherwise lie idle while it waits for its last answers."""
         context, in_flight, job = self._context, self._in_flight, self._context.jobs[0]
-        if not (self._claim.is_slice and context.planner.kind is ChunkKind.BATCH and job.wanted):
+        if not (context.claim.is_slice and context.planner.kind is ChunkKind.BATCH and job.wanted):
             return False
         is_young = self._clock() - self._started_at < _EXTEND_FOR_SECONDS
         if not (is_young and in_flight.suits_long_slices) or in_flight.counts["retries"]:
             return False
         rows = self._slice_rows(EXTENSION_BYTES)
-        if not (rows and (extended := context.state.lease.extend(in_flight.claim, rows, len(in_flight)))):
+        if not (rows and (extended := context.state.lease.extend(context.claim, rows, len(in_flight)))):
             return False
         span, in_flight.claim = extended
         job.spans = [span]
@@ -106,7 +106,7 @@ class Pipeline:
         if others or (chunk_rows := self._context.planner.typical_chunk_rows(job)) is None:
             return None
         speed = self._rows_answered / (self._clock() - self._started_at)
-        return slice_rows(speed, job.row_bytes, chunk_rows, self._in_flight.claim.calls, most_bytes)
+        return slice_rows(speed, job.row_bytes, chunk_rows, self._context.claim.calls, most_bytes)
 
     def _handle(self, result: CallResult | None) -> None:
         if result is None:
@@ -125,7 +125,7 @@ class Pipeline:
         self._stopped |= failing or self._context.outcome.backoff is not None
 
     def _handle_failure(self, call: Call, failure: Failure) -> None:
-        replica, in_flight, attempts = call.replica, self._in_flight, self._claim.attempts
+        replica, in_flight, attempts = call.replica, self._in_flight, self._context.claim.attempts
         if failure.cause is Cause.TIMEOUT:
             self._stopped = True  # Further calls would queue behind one that hangs.
             if in_flight.working_replicas not in ([], [replica]):
@@ -151,7 +151,7 @@ class Pipeline:
             self._decide(call, as_crash(failure, call.replica) if call.replica in broken else failure)
 
     def _decide(self, call: Call, failure: Failure) -> None:
-        decision = self._context.decide(call, failure, self._claim.attempts)
+        decision = self._context.decide(call, failure, self._context.claim.attempts)
         self._context.carry_out(decision, call, failure)
         if decision.action is Action.WAIT:
             self._stopped = True

@@ -192,9 +192,7 @@ class _Task:
         planner = Planner(
             wrapping.view, self._options, settings, pin.sorted, read, may_share, wrapping.padding
         )
-        return TaskContext(
-            self._claim, self._jobs, self._state, planner, in_flight, self._buffer, calls.clock
-        )
+        return TaskContext(self._jobs, self._state, planner, in_flight, self._buffer, calls.clock)
 
     def _send_chunks(self, context: TaskContext) -> None:
         try:

@@ -67,8 +67,7 @@ class Planner:
         """Yields a task's chunks, reading blocks as it goes. A rejected job does not stop the others."""
         if self.kind is not ChunkKind.BATCH or not self.spec.max_batch_size:
             return _from_each(jobs, self.chunks_in, reject)
-        has_text = any(each.datatype == "BYTES" for each in self.spec.inputs.values())
-        if self.padding or (self.by_length and has_text):
+        if self.padding or (self.by_length and self.spec.takes_text):
             jobs = sorted(jobs, key=lambda job: job.row_bytes)
         return self._batches(iter(jobs), reject)
 

@@ -86,6 +86,16 @@ class ModelSpec:
         )
 
     @cached_property
+    def takes_text(self) -> bool:
+        return any(each.datatype == "BYTES" for each in self.inputs.values())
+
+    @cached_property
+    def has_even_batches(self) -> bool:
+        """Whether equal batches have inputs of the same size, and outputs of the same shape."""
+        outputs_vary = any(-1 in each.dims for each in self.outputs.values())
+        return self.takes_batches and not (self.takes_text or outputs_vary)
+
+    @cached_property
     def output_row_bytes(self) -> tuple[tuple[str, int], ...]:
         return tuple((name, each.fixed_bytes) for name, each in self.outputs.items())
 

@@ -55,6 +55,11 @@ function permits.per_slice(model)
   return slice_limit / permits.max_parallel_tasks(model)
 end
 
+-- Returns how many calls a slice may have in flight, if `free` permits are there for it and each call takes `cost`.
+function permits.slice_calls(model, free, cost)
+  return math.max(1, math.floor(math.min(free, math.ceil(permits.per_slice(model))) / cost + 1e-6))
+end
+
 -- Returns how many permits a task of each class could get now, how many are `held`, and whether the model
 -- `is_stopped` by a backoff, a pause or an exclusive task.
 function permits.free(model)

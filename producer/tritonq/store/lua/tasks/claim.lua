@@ -63,7 +63,7 @@ end
 local function grant(free)
   if task.exclusive then return free, 1 end
   local calls, cost = planned_calls()
-  if task.parent then return math.floor(math.min(free, math.ceil(permits.per_slice(task.model))) / cost), cost end
+  if task.parent then return permits.slice_calls(task.model, free, cost), cost end
   local _, slice_limit = permits.limits(task.model)
   return math.min(calls, math.floor(math.min(free, slice_limit) / cost)), cost
 end

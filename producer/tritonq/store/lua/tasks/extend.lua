@@ -22,8 +22,7 @@ tasks.add_spans(task.id, {span})
 
 local limit, slice_limit = permits.limits(model)
 local own = task.calls * task.cost
-local granted = math.min(math.ceil(permits.per_slice(model)), own + math.max(0, slice_limit - free.held))
-local calls = math.max(1, math.floor(granted / task.cost + 1e-6))
+local calls = permits.slice_calls(model, own + math.max(0, slice_limit - free.held), task.cost)
 local claim = {calls = calls, held = free.held - own + calls * task.cost, limit = limit, now_ms = script.now}
 task.pending_rows, task.extensions = nil, args.extensions + 1
 task.last_extension = cjson.encode({{span[3], span[4]}, claim})
