@@ -110,8 +110,9 @@ def _inlined(texts: dict[str, str]) -> dict[str, str]:
     source = "\0\n".join(map(_with_calls_to_load, texts.values()))
     source = re.sub(r"(?m)^local \w+ = require '\w+'$|^return \w+$(?=\n\0)", "", source)
     for function in reversed(list(_FUNCTION.finditer(source))):
-        uses = re.findall(_whole_word(function[1]), source.replace("().", "."))
-        if len(uses) == 1:
+        is_local = function[0].startswith("local")
+        scope = next(text for text in source.split("\0") if function[0] in text) if is_local else source
+        if len(re.findall(_whole_word(function[1]), scope.replace("().", "."))) == 1:
             source = source.replace(function[0], "\n" * function[0].count("\n"))
     for module, name in re.findall(r"(?m)^function (\w+)\.(\w+)", source):
         if module not in _ON_DEMAND:
