@@ -82,9 +82,8 @@ def test_hundreds_of_generations_run_at_once(site):
     client = site.client()
 
     def most_at_once():
-        jobs = [
-            client.submit("parallel", numbered(1), parameters={"seed": n, "seconds": 3}) for n in range(300)
-        ]
+        held = {"seconds": 15, "enough": 256}  # A busy machine takes many seconds to start them all.
+        jobs = [client.submit("parallel", numbered(1), parameters={"seed": n} | held) for n in range(300)]
         return max(result.responses[0][-1]["Y"].item() for result in client.results(jobs, 90))
 
     eventually(lambda: most_at_once() >= 256, timeout=90)

@@ -1,6 +1,7 @@
 """Works on any number of requests at once, and answers with how many it was working on.
 
-A request takes its parameter `seconds`, or 0.1. If the model is decoupled, a first response comes at once.
+A request takes its parameter `seconds`, or 0.1. Once `enough` are running, none waits any more.
+If the model is decoupled, a first response comes at once.
 """
 
 import json
@@ -12,7 +13,7 @@ import triton_python_backend_utils as pb
 
 class TritonPythonModel:
     def initialize(self, args):
-        self.senders = set()
+        self.senders, self.has_enough = set(), threading.Event()
         self.decoupled = pb.using_decoupled_model_transaction_policy(json.loads(args["model_config"]))
 
     def execute(self, requests):
@@ -20,10 +21,13 @@ class TritonPythonModel:
             self.senders.add(sender := request.get_response_sender())
             if self.decoupled:
                 sender.send(response(len(self.senders)))
-            seconds = json.loads(request.parameters()).get("seconds", 0.1)
-            threading.Timer(seconds, self.finish, [sender, len(self.senders)]).start()
+            told, at_once = json.loads(request.parameters()), len(self.senders)
+            if at_once == told.get("enough"):
+                self.has_enough.set()
+            threading.Thread(target=self.finish, args=[sender, at_once, told.get("seconds", 0.1)]).start()
 
-    def finish(self, sender, at_once):
+    def finish(self, sender, at_once, seconds):
+        self.has_enough.wait(seconds)
         self.senders.remove(sender)
         sender.send(response(at_once), flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
 
