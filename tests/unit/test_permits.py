@@ -73,7 +73,7 @@ def test_small_requests_fill_a_batch_only_if_the_model_answers_them_together(sec
     ("calls", "latency", "instances", "batches"),
     [
         (32, 0.05, 1, 8),
-        (512, 0.2, 1, 16),
+        (512, 0.2, 1, 32),
         (2, 0.001, 1, 1),
         (64, 0.05, 64, 1),
         (128, 4, 1, 1),

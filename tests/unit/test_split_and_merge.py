@@ -164,6 +164,11 @@ def test_a_block_stays_under_a_mebibyte():
         assert 900_000 < max(sizes) < 1 << 20
 
 
+def test_a_large_input_has_blocks_of_just_under_two_mebibytes():
+    upload = uploading.Upload(to_columns(np.zeros(33 << 20, np.uint8)), SETTINGS)
+    assert 2_000_000 < max(len(b"".join(block)) for block in upload.blocks()) < 2 << 20
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("a pickle was loaded",)

@@ -15,6 +15,8 @@ from tritonq.core.tensors import Array, Column, row_sizes, total_size
 
 LARGEST_ROW = 256 * MIB
 _LARGEST_SHARED = 64 * MIB
+_LARGE_INPUT = 32 * MIB
+"""A larger input of plain numbers gets blocks of twice the size, since a burst ends with its block."""
 _RAGGED_FRAMING = 64
 _MOST_CUTS = 1024
 _Ids = Sequence[SequenceId]
@@ -100,7 +102,8 @@ class Upload:
 
     def _even_starts(self, row_bytes: int) -> list[int]:
         _check_row(row_bytes)
-        fit = max(1, BLOCK_BYTES // max(1, row_bytes))
+        block_bytes = 2 * BLOCK_BYTES if self.bytes > _LARGE_INPUT else BLOCK_BYTES
+        fit = max(1, block_bytes // max(1, row_bytes))
         if fit >= self.rows:
             return [0, self.rows]
         # Usual batch sizes divide a multiple of 64, so that few chunks straddle two blocks.

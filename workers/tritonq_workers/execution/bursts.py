@@ -2,7 +2,7 @@
 
 from tritonq_workers.execution.context import TaskContext
 
-_BURST_SECONDS, _LARGEST_BURST, _BURSTS_PER_INSTANCE = 0.04, 16, 4
+_BURST_SECONDS, _LARGEST_BURST, _BURSTS_PER_INSTANCE = 0.04, 32, 4
 _NO_BURSTS_SECONDS = 60.0
 
 

@@ -15,7 +15,7 @@ SEND_FOR_SECONDS = 2 * SLICE_SECONDS
 """For how long a task starts calls."""
 SLICE_BYTES = 32 * MIB
 """The most input that a slice is given at once, and that it has in flight."""
-EXTENSION_BYTES = 8 * MIB
+EXTENSION_BYTES = 16 * MIB
 """The most that a running slice adds at a time, so that its job's slices end together."""
 _QUICK_ANSWER, _QUICK_FIRST_RESPONSE, _QUICK_SMALL_REQUEST = 0.08, 1.0, 1.0
 _MOST_PER_INSTANCE, _MOST_PER_REPLICA = 64, 1024
