@@ -165,7 +165,7 @@ def test_a_block_stays_under_a_mebibyte():
 
 
 def test_a_large_input_has_blocks_of_just_under_two_mebibytes():
-    upload = uploading.Upload(to_columns(np.zeros(33 << 20, np.uint8)), SETTINGS)
+    upload = uploading.Upload(to_columns(np.zeros(65 << 20, np.uint8)), SETTINGS)
     assert 2_000_000 < max(len(b"".join(block)) for block in upload.blocks()) < 2 << 20
 
 

@@ -15,7 +15,7 @@ from tritonq.core.tensors import Array, Column, row_sizes, total_size
 
 LARGEST_ROW = 256 * MIB
 _LARGEST_SHARED = 64 * MIB
-_LARGE_INPUT = 32 * MIB
+_LARGE_INPUT = 64 * MIB
 """A larger input of plain numbers gets blocks of twice the size, since a burst ends with its block."""
 _RAGGED_FRAMING = 64
 _MOST_CUTS = 1024
