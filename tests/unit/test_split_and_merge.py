@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from tritonq.client import upload as uploading
 from tritonq.client.assembler import ResultAssembler, StreamAssembler
 from tritonq.client.inputs import to_columns
+from tritonq.client.submit import Submission
 from tritonq.core.codec import Block, OutputItem, Piece, Unreadable, encode_index
 from tritonq.core.options import InferenceOptions
 from tritonq.core.record import JobRecord
@@ -167,6 +168,13 @@ def test_a_block_stays_under_a_mebibyte():
 def test_a_large_input_has_blocks_of_just_under_two_mebibytes():
     upload = uploading.Upload(to_columns(np.zeros(65 << 20, np.uint8)), SETTINGS)
     assert 2_000_000 < max(len(b"".join(block)) for block in upload.blocks()) < 2 << 20
+
+
+def test_a_large_input_has_the_fingerprint_that_the_first_release_gave_it():
+    submission = Submission(SETTINGS, "double", {}, None)
+    submission.add(np.zeros((17_000, 1024), np.float32), "key", None)
+    ((job, _),) = submission._jobs
+    assert job.fingerprint == "cee7a186428968951aa090ba7043c1e69baaf9a04290673358d86904d68f60d4"
 
 
 class Trap:

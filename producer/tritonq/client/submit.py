@@ -77,7 +77,9 @@ class Submission:
         """Returns the id that the job will have, unless its idempotency key finds an earlier job."""
         if type(columns) is Matrix:
             self._common = replace(self._common, task_format=TASK_FORMAT)
-        upload = Upload(columns, self._settings, self._sequence_ids, self._shared)
+        upload = Upload(
+            columns, self._settings, self._sequence_ids, self._shared, idempotency_key is not None
+        )
         job = NewJob(_new_id(), upload.rows, upload.bytes, len(upload.starts) - 1, upload.lengths)
         if self._sequence_ids is not None:
             job.sequences = len(set(self._sequence_ids))

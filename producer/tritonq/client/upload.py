@@ -31,7 +31,9 @@ class Upload:
         settings: ClientSettings,
         sequence_ids: _Ids | None = None,
         shared: dict[str, Array] | None = None,
+        has_fingerprint: bool = False,
     ) -> None:
+        """A fingerprint is a hash of the blocks, so with one they must be as every release lays them out."""
         self._columns, self._shared, self._matrix = columns, shared, type(columns) is Matrix
         lengths = set(map(len, columns.values()))
         self.rows = max(lengths)
@@ -50,7 +52,8 @@ class Upload:
         if len(dense) == len(columns) and not self.lengths and sequence_ids is None:
             self.bytes = sum(dense)
             _check("bytes", self.bytes, settings.max_job_bytes, "max_job_bytes")
-            self.starts = self._even_starts(self.bytes // self.rows)
+            scale = 2 if self.bytes > _LARGE_INPUT and not has_fingerprint else 1
+            self.starts = self._even_starts(self.bytes // self.rows, scale * BLOCK_BYTES)
         else:
             sizes = self._sizes()
             self.bytes = int(sizes.sum())
@@ -100,9 +103,8 @@ class Upload:
             sizes[: len(column)] += row_sizes(column) + (_RAGGED_FRAMING if isinstance(column, list) else 0)
         return sizes if self._order is None else sizes[self._order]
 
-    def _even_starts(self, row_bytes: int) -> list[int]:
+    def _even_starts(self, row_bytes: int, block_bytes: int) -> list[int]:
         _check_row(row_bytes)
-        block_bytes = 2 * BLOCK_BYTES if self.bytes > _LARGE_INPUT else BLOCK_BYTES
         fit = max(1, block_bytes // max(1, row_bytes))
         if fit >= self.rows:
             return [0, self.rows]

@@ -9,7 +9,7 @@ local script = require 'script'
 local tasks = require 'tasks'
 local upkeep = require 'upkeep'
 
-local EVERY, THOROUGH_EVERY, BATCH, FEW_EXPIRED = 40, 500, 500, 16
+local EVERY, THOROUGH_EVERY, BATCH = 40, 500, 500
 local OUTAGE, GRACE, MESSAGE_PATIENCE, LAST_CHANCE = 2000, 3000, 1500, 1000
 local key, now, rescued, resent = script.key, script.now, 0, 0
 
@@ -78,8 +78,7 @@ local turn = math.floor(now / THOROUGH_EVERY)
 local thorough = turn ~= math.floor(last / THOROUGH_EVERY)
 local expired = upkeep.unlist_expired_jobs()
 index_repair.allow_for(expired)
--- The entries of a few expired jobs can wait for a thorough sweep, since a search repairs the index first.
-repair_index(expired > FEW_EXPIRED or thorough, thorough and turn)
+repair_index(expired > 0 or thorough, thorough and turn)
 
 -- If nobody has swept for a while, Redis itself may have been down, so live workers get time to renew.
 if now - last > OUTAGE and redis.call('EXISTS', key('leases')) == 1 then
