@@ -16,7 +16,7 @@ from tritonq.core.tensors import Array, Column, row_sizes, total_size
 LARGEST_ROW = 256 * MIB
 _LARGEST_SHARED = 64 * MIB
 _LARGE_INPUT = 64 * MIB
-"""A larger input of plain numbers gets blocks of twice the size, since a burst ends with its block."""
+"""A larger input of plain numbers gets blocks of twice the size, since each block has a fixed cost."""
 _RAGGED_FRAMING = 64
 _MOST_CUTS = 1024
 _Ids = Sequence[SequenceId]
