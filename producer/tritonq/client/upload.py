@@ -33,7 +33,7 @@ class Upload:
         shared: dict[str, Array] | None = None,
         has_fingerprint: bool = False,
     ) -> None:
-        """A fingerprint is a hash of the blocks, so with one they must be as every release lays them out."""
+        """`has_fingerprint` keeps the usual block size, so that all releases hash the same blocks."""
         self._columns, self._shared, self._matrix = columns, shared, type(columns) is Matrix
         lengths = set(map(len, columns.values()))
         self.rows = max(lengths)

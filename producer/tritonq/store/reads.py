@@ -80,7 +80,7 @@ class JobReads:
     ) -> dict[str, Snapshot | None]:
         """A faster `read` from the start, which runs no script.
 
-        It returns only the jobs that have a small result, or no output yet. Their `detail` is not filled in.
+        It returns only the jobs with a readable small result, or no output yet. `detail` is not filled in.
         """
         if all(job_id in inline_results for job_id in ids):
             texts = [text for job_id in ids for text in inline_results[job_id]]
