@@ -77,9 +77,7 @@ class Submission:
         """Returns the id that the job will have, unless its idempotency key finds an earlier job."""
         if type(columns) is Matrix:
             self._common = replace(self._common, task_format=TASK_FORMAT)
-        upload = Upload(
-            columns, self._settings, self._sequence_ids, self._shared, idempotency_key is not None
-        )
+        upload = Upload(columns, self._settings, self._sequence_ids, self._shared)
         job = NewJob(_new_id(), upload.rows, upload.bytes, len(upload.starts) - 1, upload.lengths)
         if self._sequence_ids is not None:
             job.sequences = len(set(self._sequence_ids))
@@ -158,7 +156,7 @@ class Submission:
 
     def _fingerprint(self, upload: Upload) -> str:
         digest = hashlib.sha256(to_json([self._common.model, self._common.request]).encode())
-        for buffer in chain.from_iterable(upload.blocks()):
+        for buffer in chain.from_iterable(upload.usual_blocks()):
             digest.update(buffer)
         return digest.hexdigest()
 

@@ -31,9 +31,7 @@ class Upload:
         settings: ClientSettings,
         sequence_ids: _Ids | None = None,
         shared: dict[str, Array] | None = None,
-        has_fingerprint: bool = False,
     ) -> None:
-        """`has_fingerprint` keeps the usual block size, so that all releases hash the same blocks."""
         self._columns, self._shared, self._matrix = columns, shared, type(columns) is Matrix
         lengths = set(map(len, columns.values()))
         self.rows = max(lengths)
@@ -52,13 +50,14 @@ class Upload:
         if len(dense) == len(columns) and not self.lengths and sequence_ids is None:
             self.bytes = sum(dense)
             _check("bytes", self.bytes, settings.max_job_bytes, "max_job_bytes")
-            scale = 2 if self.bytes > _LARGE_INPUT and not has_fingerprint else 1
-            self.starts = self._even_starts(self.bytes // self.rows, scale * BLOCK_BYTES)
+            self.starts = self._usual_starts = self._even_starts(BLOCK_BYTES)
+            if self.bytes > _LARGE_INPUT:
+                self.starts = self._even_starts(2 * BLOCK_BYTES)
         else:
             sizes = self._sizes()
             self.bytes = int(sizes.sum())
             _check("bytes", self.bytes, settings.max_job_bytes, "max_job_bytes")
-            self.starts = self._sized_starts(sizes)
+            self.starts = self._usual_starts = self._sized_starts(sizes)
         if shared:
             self.bytes += _shared_bytes(shared, columns)
             _check("inputs", len(columns) + len(shared), settings.max_tensors, "max_tensors")
@@ -76,7 +75,14 @@ class Upload:
 
     def blocks(self) -> Iterator[list[Any]]:
         """Encodes the blocks, each as a list of buffers."""
-        for start, stop in pairwise(self.starts):
+        return self._blocks(self.starts)
+
+    def usual_blocks(self) -> Iterator[list[Any]]:
+        """Like `blocks`, but never of twice the size. Every release hashes these into a job's fingerprint."""
+        return self._blocks(self._usual_starts)
+
+    def _blocks(self, starts: Sequence[int]) -> Iterator[list[Any]]:
+        for start, stop in pairwise(starts):
             rows = None if self._order is None else self._order[start:stop]
             tensors = {name: _take(column, start, stop, rows) for name, column in self._columns.items()}
             first, last = (bisect_left(self._sequences, at, key=lambda s: s[1]) for at in (start, stop))
@@ -103,7 +109,8 @@ class Upload:
             sizes[: len(column)] += row_sizes(column) + (_RAGGED_FRAMING if isinstance(column, list) else 0)
         return sizes if self._order is None else sizes[self._order]
 
-    def _even_starts(self, row_bytes: int, block_bytes: int) -> list[int]:
+    def _even_starts(self, block_bytes: int) -> list[int]:
+        row_bytes = self.bytes // self.rows
         _check_row(row_bytes)
         fit = max(1, block_bytes // max(1, row_bytes))
         if fit >= self.rows:
