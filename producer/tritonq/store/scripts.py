@@ -107,18 +107,26 @@ def _inlined(texts: dict[str, str]) -> dict[str, str]:
 
     Redis runs every definition again at each call, which is a large part of a short script's time.
     """
-    source = "\0\n".join(map(_with_calls_to_load, texts.values()))
+    source = "\0\n".join(map(_with_calls_to_load, _without_unused_functions([*texts.values()])))
     source = re.sub(r"(?m)^local \w+ = require '\w+'$|^return \w+$(?=\n\0)", "", source)
-    for function in reversed(list(_FUNCTION.finditer(source))):
-        is_local = function[0].startswith("local")
-        scope = next(text for text in source.split("\0") if function[0] in text) if is_local else source
-        if len(re.findall(_whole_word(function[1]), scope.replace("().", "."))) == 1:
-            source = source.replace(function[0], "\n" * function[0].count("\n"))
     for module, name in re.findall(r"(?m)^function (\w+)\.(\w+)", source):
         if module not in _ON_DEMAND:
             source = re.sub(_whole_word(f"{module}.{name}"), f"{module}_{name}", source)
     *modules, main = source.split("\0\n")
     return dict(zip(texts, [*map(_in_own_scope, texts, modules), main], strict=True))
+
+
+def _without_unused_functions(texts: list[str]) -> list[str]:
+    """Works from the end, since only the code after a function can call it."""
+    kept: list[str] = []
+    for text in reversed(texts):
+        rest, later_files = text, "".join(kept)
+        for function in reversed(list(_FUNCTION.finditer(text))):
+            scope = rest if function[0].startswith("local") else rest + later_files
+            if len(re.findall(_whole_word(function[1]), scope)) == 1:
+                rest = rest.replace(function[0], "\n" * function[0].count("\n"))
+        kept.insert(0, rest)
+    return kept
 
 
 def _with_calls_to_load(text: str) -> str:
