@@ -7,6 +7,7 @@ import argparse
 import logging
 import os
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -85,17 +86,16 @@ class ThreadPool(thread.TaskPool):  # type: ignore[misc]
     ) -> Any:
         started = threading.Event()
 
-        def accept(*details: Any) -> None:
-            accept_callback(*details)
-            started.set()
-
         def run(*task_args: Any, **task_options: Any) -> Any:
+            started.set()
             try:
                 return target(*task_args, **task_options)
             finally:
                 self._waiting.discard(threading.current_thread())
 
-        result = super().on_apply(run, *args, accept_callback=accept, **options)
+        # On the task's thread, this would have to wake the loop to acknowledge the message.
+        accept_callback(os.getpid(), time.monotonic())
+        result = super().on_apply(run, *args, **options)
         result.f.add_done_callback(lambda _: self._wake_loop())
         # Let the task start first. The loop then fetches the next message while the task waits for Redis.
         started.wait(_HEAD_START_SECONDS)
