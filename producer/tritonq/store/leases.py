@@ -15,7 +15,8 @@ from tritonq.store.connection import Connection
 from tritonq.store.payloads import SMALL_BYTES, RedisPayloads
 from tritonq.store.scripts import Script
 
-_CLAIM, _RENEW, _SPLIT = Script("tasks/claim"), Script("tasks/renew"), Script("tasks/split")
+_CLAIM = Script("tasks/claim", on_demand=("admission", "metrics", "records", "shared_tasks", "states"))
+_RENEW, _SPLIT = Script("tasks/renew"), Script("tasks/split")
 _COMMIT, _APPEND, _FAIL = Script("tasks/commit"), Script("tasks/append"), Script("tasks/fail")
 _FINISH, _GIVE_UP = Script("tasks/finish"), Script("tasks/give_up")
 _LOCK_SEQUENCE_ID, _SWEEP = Script("tasks/lock_sequence_id"), Script("system/sweep")

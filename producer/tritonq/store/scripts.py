@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from importlib.resources import files
 from typing import Any
@@ -30,8 +30,9 @@ _encode = msgspec.json.Encoder(enc_hook=str).encode  # The hook is for subclasse
 class Script:
     """A file in `lua/`. Redis has no `require`, so the modules that it requires are put in front of it."""
 
-    def __init__(self, name: str, *, works_when_full: bool = True) -> None:
-        self._file = f"{name}.lua"
+    def __init__(self, name: str, *, works_when_full: bool = True, on_demand: Iterable[str] = ()) -> None:
+        """`on_demand` has further modules that most calls of this script never reach."""
+        self._file, self._on_demand = f"{name}.lua", _ON_DEMAND.union(on_demand)
         self._flags = " flags=allow-oom" if works_when_full else ""
 
     def __call__(
@@ -78,7 +79,7 @@ class Script:
     def _lines(self) -> list[tuple[str, str]]:
         """Each line of the assembled script, with the file and line number that it comes from."""
         lines = [(self._file, f"#!lua{self._flags}"), (self._file, "local exported")]
-        for file, text in _inlined(_with_modules(self._file, {})).items():
+        for file, text in _inlined(_with_modules(self._file, {}), self._on_demand).items():
             lines += [(file, "local function main()")] if file == self._file else []
             lines += [(f"{file}:{number}", line) for number, line in enumerate(text.splitlines(), 1)]
         return [*lines, (self._file, _CLOSING)]
@@ -102,18 +103,20 @@ def _with_modules(file: str, texts: dict[str, str]) -> dict[str, str]:
     return texts
 
 
-def _inlined(texts: dict[str, str]) -> dict[str, str]:
+def _inlined(texts: dict[str, str], on_demand: set[str]) -> dict[str, str]:
     """Turns the modules' functions into locals, and blanks out the unused ones. Line numbers stay the same.
 
     Redis runs every definition again at each call, which is a large part of a short script's time.
     """
-    source = "\0\n".join(map(_with_calls_to_load, _without_unused_functions([*texts.values()])))
+    used = _without_unused_functions([*texts.values()])
+    source = "\0\n".join(_with_calls_to_load(text, on_demand) for text in used)
     source = re.sub(r"(?m)^local \w+ = require '\w+'$|^return \w+$(?=\n\0)", "", source)
     for module, name in re.findall(r"(?m)^function (\w+)\.(\w+)", source):
-        if module not in _ON_DEMAND:
+        if module not in on_demand:
             source = re.sub(_whole_word(f"{module}.{name}"), f"{module}_{name}", source)
     *modules, main = source.split("\0\n")
-    return dict(zip(texts, [*map(_in_own_scope, texts, modules), main], strict=True))
+    scoped = [_in_own_scope(file, text, on_demand) for file, text in zip(texts, modules, strict=False)]
+    return dict(zip(texts, [*scoped, main], strict=True))
 
 
 def _without_unused_functions(texts: list[str]) -> list[str]:
@@ -129,17 +132,17 @@ def _without_unused_functions(texts: list[str]) -> list[str]:
     return kept
 
 
-def _with_calls_to_load(text: str) -> str:
+def _with_calls_to_load(text: str, on_demand: set[str]) -> str:
     """Writes `module().name` for `module.name`, where the module is defined on demand."""
-    for module in _ON_DEMAND.intersection(re.findall(r"require '(\w+)'", text)):
+    for module in on_demand.intersection(re.findall(r"require '(\w+)'", text)):
         text = re.sub(rf"(?<![\w.]){module}\.(?=\w)", f"{module}().", text)
     return text
 
 
-def _in_own_scope(file: str, text: str) -> str:
+def _in_own_scope(file: str, text: str, on_demand: set[str]) -> str:
     """Leaves only a module's table and public functions in scope, since Lua allows 200 locals at a time."""
     module, body = file.removeprefix("include/").removesuffix(".lua"), text.removesuffix("\n")
-    if module in _ON_DEMAND:
+    if module in on_demand:
         opening = f"local {module} do local defined function {module}() if defined then return defined end"
         return f"{opening} {body} defined = {module} return defined end end\n"
     public = ", ".join([module, *re.findall(r"(?m)^function (\w+)", text)])
