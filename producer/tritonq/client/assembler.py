@@ -8,6 +8,7 @@ import numpy as np
 from tritonq.client.columns import MemoryColumn, SpilledColumn
 from tritonq.core.codec import OutputItem, ResponseInfo
 from tritonq.core.cursor import Cursor
+from tritonq.core.record import Snapshot
 from tritonq.core.results import Part, Result
 from tritonq.core.tensors import Array, filled
 
@@ -51,7 +52,7 @@ class RowAssembler(Generic[C]):
                 if response.final:
                     self.valid[response.start - self.start : response.stop - self.start] = not piece.errors
                     self._rows_left -= response.stop - response.start
-        elif piece.rows is None and not piece.errors and (item.start, item.stop) == (self.start, self.stop):
+        elif item.is_exactly(self.start, self.stop):
             self.single_piece, self._rows_left = piece.tensors, 0
             self.valid.fill(True)
         else:
@@ -134,6 +135,20 @@ class ResultAssembler(RowAssembler[MemoryColumn]):
             responses=list(map(self._responses.pop, range(self._requests))) if self._responses else None,
             model_version=model_version,
         )
+
+
+def single_piece_result(snapshot: Snapshot) -> Result | None:
+    """Returns a job's result if its first piece is all of it, so that there is nothing to assemble."""
+    record, items = snapshot.record, snapshot.items
+    if not (items and items[0].is_exactly(0, record.rows)):
+        return None
+    return Result(
+        _outputs={name: array.copy() for name, array in items[0].piece.tensors.items()},
+        valid=np.ones(record.rows, bool),
+        errors={},
+        responses=None,
+        model_version=record.model_version,
+    )
 
 
 class StreamAssembler:

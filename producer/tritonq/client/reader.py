@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from tritonq.client.assembler import ResultAssembler, RowAssembler, StreamAssembler
+from tritonq.client.assembler import ResultAssembler, RowAssembler, StreamAssembler, single_piece_result
 from tritonq.client.feed import Feed, FollowedJob
 from tritonq.client.steps import Steps, Waits
 from tritonq.core.codec import SORTABLE_ROWS
 from tritonq.core.cursor import Cursor
 from tritonq.core.errors import InvalidInput, TritonqError, WaitTimeout
+from tritonq.core.job_ids import is_older_than
 from tritonq.core.options import timeout_seconds
 from tritonq.core.record import JobRecord, Snapshot
 from tritonq.core.results import Part, Result
@@ -18,6 +20,8 @@ from tritonq.store.events import Events, Watch
 from tritonq.store.reads import MISSING, JobReads, ReadMode
 
 _JOBS_PER_READ = 256
+_FRESH_SECONDS = 0.01
+"""A younger job has seldom ended, so looking for its result before following it would waste a read."""
 _STATUS = ReadMode()
 _STREAM = ReadMode("always", "always")
 _RESULT = ReadMode("always", "at_end")  # Until the job ends, a failover may rewrite its last responses.
@@ -120,8 +124,10 @@ class ResultReader:
     def _collect(self, ids: Sequence[str], keep_errors: bool) -> Waits[dict[str, Any]]:
         """Assembles the jobs' output while they run. Returns each job's result, or its error."""
         assemblers: dict[str, ResultAssembler] = {}
-        outcomes: dict[str, Result | TritonqError] = {}
-        with self.follow(dict.fromkeys(ids, 0), _RESULT) as feed:
+        outcomes: dict[str, Result | TritonqError] = {**self._ready_results(ids)}
+        if len(outcomes) == len(ids):
+            return outcomes
+        with self.follow({job_id: 0 for job_id in ids if job_id not in outcomes}, _RESULT) as feed:
             while jobs := (yield from feed.read()):
                 for job in jobs:
                     try:
@@ -138,6 +144,16 @@ class ResultReader:
                     if snapshot.record.ended and not snapshot.has_more:
                         outcomes[job.id] = assemblers.pop(job.id).result(snapshot.record.model_version)
         return outcomes
+
+    def _ready_results(self, ids: Sequence[str]) -> dict[str, Result]:
+        """Returns the small results that one read finds, which is quicker than following their jobs."""
+        results: dict[str, Result] = {}
+        if self._store.redis.ever_reached and self.time_left > 0 and is_older_than(ids[0], _FRESH_SECONDS):
+            with suppress(TritonqError):  # The feed meets it again, and waits or reports it.
+                for job_id, snapshot in self._store.read_small(ids, {}, patience=0).items():
+                    if (result := single_piece_result(self._store.check(job_id, snapshot))) is not None:
+                        results[job_id] = result
+        return results
 
     def _snapshot_or_raise(self, job: FollowedJob, feed: Feed) -> Snapshot:
         """Raises what keeps the caller from the job's result. The job's own error comes first."""

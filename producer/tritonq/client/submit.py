@@ -3,9 +3,7 @@
 import contextlib
 import copy
 import hashlib
-import os
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, count
 from typing import Any, Self
@@ -17,6 +15,7 @@ from tritonq.client.inputs import Matrix, to_columns, to_shared
 from tritonq.client.upload import Upload
 from tritonq.core.codec import encode_index
 from tritonq.core.errors import InvalidInput, StoreUnavailable
+from tritonq.core.job_ids import new_job_id
 from tritonq.core.options import common_fields, drop_none, metadata_json, sequence_ids, text, to_json
 from tritonq.core.record import FORMAT, TASK_FORMAT
 from tritonq.core.settings import MIB, ClientSettings
@@ -78,7 +77,7 @@ class Submission:
         if type(columns) is Matrix:
             self._common = replace(self._common, task_format=TASK_FORMAT)
         upload = Upload(columns, self._settings, self._sequence_ids, self._shared)
-        job = NewJob(_new_id(), upload.rows, upload.bytes, len(upload.starts) - 1, upload.lengths)
+        job = NewJob(new_job_id(), upload.rows, upload.bytes, len(upload.starts) - 1, upload.lengths)
         if self._sequence_ids is not None:
             job.sequences = len(set(self._sequence_ids))
         if metadata is not None:
@@ -173,11 +172,6 @@ def _upload_objects(payloads: RedisPayloads, objects: ObjectStore, job: NewJob, 
         payloads.write_input(job.id, [(next(numbers), [reference]) for reference in references])
         if job.has_draft:
             payloads.advance_upload(job.id)
-
-
-def _new_id() -> str:
-    """Returns 32 hex digits: the time in microseconds, so that ids sort by age, and then 72 random bits."""
-    return f"{time.time_ns() // 1000:014x}{os.urandom(9).hex()}"
 
 
 def _current_trace() -> dict[str, str] | None:

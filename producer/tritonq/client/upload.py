@@ -43,7 +43,7 @@ class Upload:
         _check("inputs", len(columns), settings.max_tensors, "max_tensors")
 
         self._order: Array | None = None
-        self._sequences: list[tuple[SequenceId, int, int]] = []
+        self._sequences: Sequence[tuple[SequenceId, int, int]] = ()
         if sequence_ids is not None:
             self._gather_sequences(sequence_ids)
         dense = [c.nbytes for c in columns.values() if isinstance(c, np.ndarray) and not c.dtype.hasobject]

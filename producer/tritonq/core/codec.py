@@ -133,6 +133,12 @@ class OutputItem(Struct, gc=False):
     attempt: int = 1
     stamp: str = ""
 
+    def is_exactly(self, start: int, stop: int) -> bool:
+        """Returns whether its tensors are the answers to just these rows, in order."""
+        piece = self.piece
+        is_plain = piece.rows is None and not (piece.errors or piece.response)
+        return is_plain and self.start == start and self.stop == stop
+
     def from_position(self, start: int) -> OutputItem:
         """Returns the item without the rows before `start`."""
         piece, skip = self.piece, max(0, start - self.start)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from msgspec.json import decode
@@ -91,9 +90,11 @@ class JobReads:
         for job_id, text, result in zip(ids, texts[::2], texts[1::2], strict=True):
             if text and (record := decode_record(text)).format <= FORMAT:
                 if result is not None and not is_reference(result):
-                    with suppress(Unreadable):  # `read` then reports the loss.
+                    try:
                         item = OutputItem(0, record.rows, Piece.decode(result))
-                        found[job_id] = Snapshot(record, now, items=[item], cursor=record.rows)
+                    except Unreadable:
+                        continue  # `read` then reports the loss.
+                    found[job_id] = Snapshot(record, now, items=[item], cursor=record.rows)
                 elif not (record.ended or record.done or record.responses) and now < record.deadline_at:
                     found[job_id] = Snapshot(record, now)
         return found
