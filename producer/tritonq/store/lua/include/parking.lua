@@ -26,7 +26,7 @@ function parking.add(task, class)
   redis.call('ZADD', parking.key(class, task.model), rank, task.id)
   if not task.tenant then return end
   local index, turns = catalog.permits_key('by_tenant', task.model), shares.key('turns', task)
-  redis.call('ZADD', index, 0, entry_prefix(task, task.tenant) .. string.format('%s %d %s', class, rank, task.id))
+  redis.call('ZADD', index, 0, entry_prefix(task, task.tenant) .. string.format('%s %.0f %s', class, rank, task.id))
   redis.call('ZADD', turns, 'NX', (shares.time(task, task.tenant)), task.tenant)
   shares.written[index], shares.written[turns] = true, true
 end

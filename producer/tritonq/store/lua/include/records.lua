@@ -95,7 +95,7 @@ function records.announce_with_result(job, result) inline_results[job.id] = #res
 
 -- Sets the string key of this kind for each id, with an expiry if `expires_at` is given.
 function records.set_each(kind, ids, values, expires_at)
-  local time, pairs_to_set = expires_at and ('%d'):format(expires_at), {}
+  local time, pairs_to_set = expires_at and tostring(expires_at), {}
   for i, key in ipairs(script.keys(kind, ids)) do
     if time then
       redis.call('SET', key, values[i], 'PXAT', time)

@@ -11,7 +11,7 @@ local states, key, now = {NOTIFICATION = 'notice', SHORT_QUEUE = 4096}, script.k
 function states.is_live(job) return job.state == 'queued' or job.state == 'running' end
 
 local function add_to_index(index, score, job)
-  local text, entries = ('%d'):format(score), {}
+  local text, entries = tostring(score), {}
   for i, id in ipairs(job.ids) do entries[2 * i - 1], entries[2 * i] = text, id end
   redis.call('ZADD', index, unpack(entries))
 end
@@ -74,7 +74,7 @@ function states.finish(job, state, code, message, row)
   states.enter(job, state)
   redis.call('ZREM', key('deadlines'), unpack(job.ids))
   if state == 'succeeded' then redis.call('UNLINK', unpack(script.keys('input', job.ids))) end
-  local expires_at = ('%d'):format(job.expires_at)
+  local expires_at = tostring(job.expires_at)
   add_to_index(key('expiry'), expires_at, job)
   if job.idempotency or not job.small_result then -- A small result is written with its expiry.
     for _, data_key in ipairs(states.data_keys(job)) do redis.call('PEXPIREAT', data_key, expires_at) end

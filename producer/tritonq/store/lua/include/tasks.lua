@@ -56,13 +56,13 @@ function tasks.parent(task) return task.parent and states.live_run(task.parent, 
 function tasks.spans_key(id) return script.key('members', id) end
 
 function tasks.add_spans(id, job_spans)
-  local texts, last, numbers = {}, {}, nil
+  local texts, formatted, suffix = {}, {}, nil
   for i, span in ipairs(job_spans) do
     -- Numbers are slow to format, and most spans differ from the one before only in their job.
-    if span[2] ~= last[2] or span[3] ~= last[3] or span[4] ~= last[4] then
-      last, numbers = span, string.format(' %d %d %d', unpack(span, 2))
+    if span[2] ~= formatted[2] or span[3] ~= formatted[3] or span[4] ~= formatted[4] then
+      formatted, suffix = span, string.format(' %d %d %d', unpack(span, 2))
     end
-    texts[i] = span[1] .. numbers
+    texts[i] = span[1] .. suffix
   end
   for i = 1, #texts, MOST_ARGUMENTS do
     redis.call('RPUSH', tasks.spans_key(id), unpack(texts, i, math.min(#texts, i + MOST_ARGUMENTS - 1)))
