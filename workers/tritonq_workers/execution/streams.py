@@ -1,7 +1,6 @@
 """Calls with several responses: a decoupled model's row, and a stateful model's sequence."""
 
 import contextlib
-import math
 import secrets
 import threading
 from dataclasses import replace
@@ -40,7 +39,8 @@ class _StreamCall(Call):
     def __init__(self, context: CallContext, replica: Replica, chunk: Chunk, timeout: float) -> None:
         super().__init__(context, replica, chunk, timeout)
         self._outcome: Answers | Failure = Failure(Cause.FAULT, "the stream ended early")
-        self._overdue, self._received, self._close_by = False, 0, math.inf
+        self._overdue, self._received = False, 0
+        self._close_by: float | None = None
         self._stream = self._open()
         replica.count_call(+1)
         self._thread = threading.Thread(target=self._run, name="tritonq-stream", daemon=True)
@@ -53,7 +53,7 @@ class _StreamCall(Call):
         self._stream.cancel()
 
     def check_timeout(self) -> None:
-        if self.context.clock() > min(self.heard_at + self._timeout, self._close_by):
+        if self.context.clock() > (self._close_by or self.heard_at + self._timeout):
             self._overdue = True
             self.cancel()
 
