@@ -8,8 +8,10 @@ import pytest
 
 from tests.by_hand import answer, claim
 from tests.rows import numbered
-from tritonq import JobFailed
+from tritonq import JobCanceled, JobFailed, JobNotFound, Result, StoreUnavailable, WaitTimeout
+from tritonq.client import reader, steps
 from tritonq.store.payloads import RedisPayloads
+from tritonq.store.reads import JobReads
 
 Y = numbered(300, width=1000)
 
@@ -103,3 +105,48 @@ def test_a_slow_reader_past_its_timeout_still_gets_what_is_ready(site):
     assert next(parts).stop == 100
     commit(lease, job, 100, 300)
     assert [part.stop for part in parts] == [300]
+
+
+@pytest.fixture
+def ended(site, monkeypatch):
+    """A client, and two jobs of different tenants that succeeded long enough ago to be read at once."""
+    monkeypatch.setattr(reader, "_MIN_AGE_SECONDS", 0)
+    client = site.client()
+    jobs = [client.submit("double", numbered(1), tenant=tenant) for tenant in ("ours", "theirs")]
+    claim(site, client).commit([answer(job, Y[n : n + 1], complete=True) for n, job in enumerate(jobs)], 0)
+    return client, jobs
+
+
+def test_a_ready_result_is_read_without_following_its_job(ended, monkeypatch):
+    monkeypatch.delattr(reader, "Feed")
+    result = ended[1][1].result()
+    np.testing.assert_array_equal(result["Y"], Y[1:2])
+    assert (result.valid.tolist(), result.errors, result.model_version) == ([True], {}, "1")
+    assert result["Y"].flags.writeable
+
+
+def test_ready_results_keep_their_places_among_other_outcomes(ended):
+    client, (first, second) = ended
+    canceled, waiting = client.submit_many("double", [numbered(1)] * 2)
+    canceled.cancel()
+    outcomes = client.results([first, canceled, "0" * 32, second, waiting], 1, return_exceptions=True)
+    assert list(map(type, outcomes)) == [Result, JobCanceled, JobNotFound, Result, WaitTimeout]
+    np.testing.assert_array_equal(np.concatenate([outcomes[0]["Y"], outcomes[3]["Y"]]), Y[:2])
+
+
+def test_a_ready_result_is_hidden_from_other_tenants(ended):
+    client, jobs = ended
+    reading = client._service.for_tenant("theirs").reader(None)
+    outcomes = steps.run(reading.results([job.id for job in jobs], keep_errors=True))
+    assert list(map(type, outcomes)) == [JobNotFound, Result]
+
+
+def test_a_short_wait_reads_only_once_in_an_outage(site, monkeypatch):
+    redis, reads, read_small = site.own_redis(), [], JobReads.read_small
+    job = site.client().submit("double", numbered(1))
+    redis.kill()
+    monkeypatch.setattr(reader, "_MIN_AGE_SECONDS", 0)
+    monkeypatch.setattr(JobReads, "read_small", lambda *a, **k: reads.append(a) or read_small(*a, **k))
+    with pytest.raises(StoreUnavailable):
+        job.result(0.4)
+    assert len(reads) <= 1  # On a silent Redis, each would take 10 s.

@@ -52,7 +52,7 @@ class RowAssembler(Generic[C]):
                 if response.final:
                     self.valid[response.start - self.start : response.stop - self.start] = not piece.errors
                     self._rows_left -= response.stop - response.start
-        elif item.is_exactly(self.start, self.stop):
+        elif item.answers_exactly(self.start, self.stop):
             self.single_piece, self._rows_left = piece.tensors, 0
             self.valid.fill(True)
         else:
@@ -138,9 +138,9 @@ class ResultAssembler(RowAssembler[MemoryColumn]):
 
 
 def single_piece_result(snapshot: Snapshot) -> Result | None:
-    """Returns a job's result if its first piece is all of it, so that there is nothing to assemble."""
+    """Returns an ended job's result if its first piece is all of it, so that there is nothing to assemble."""
     record, items = snapshot.record, snapshot.items
-    if not (items and items[0].is_exactly(0, record.rows)):
+    if not (record.ended and items and items[0].answers_exactly(0, record.rows)):
         return None
     return Result(
         _outputs={name: array.copy() for name, array in items[0].piece.tensors.items()},

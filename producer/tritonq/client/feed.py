@@ -19,7 +19,8 @@ from tritonq.store.reads import MISSING, JobReads, ReadMode
 _REREAD_SECONDS = 2.0
 _REREADS_PER_SECOND = 25
 """For all the waiters of a process together, so that thousands of idle ones cost little."""
-_OUTAGE_SECONDS = 0.5
+OUTAGE_SECONDS = 0.5
+"""The pause between reads in an outage. With less time left than that, a caller reads only once more."""
 
 
 class FollowedJob(Struct):
@@ -118,12 +119,12 @@ class Feed:
         if not self._store.redis.ever_reached:
             with suppress(StorageDown):
                 return self._fetch(full_read, patience=None)
-        while self._time_left() > _OUTAGE_SECONDS:
+        while self._time_left() > OUTAGE_SECONDS:
             try:
                 return self._fetch(full_read, patience=0)
             except Outage:
                 self._watch.take_changes()
-            yield Pause(self._watch, _OUTAGE_SECONDS)
+            yield Pause(self._watch, OUTAGE_SECONDS)
         return self._fetch(full_read, patience=0)
 
     def _fetch(self, full_read: bool, patience: float | None) -> dict[str, Snapshot | None]:

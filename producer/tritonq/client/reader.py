@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from tritonq.client.assembler import ResultAssembler, RowAssembler, StreamAssembler, single_piece_result
-from tritonq.client.feed import Feed, FollowedJob
+from tritonq.client.feed import OUTAGE_SECONDS, Feed, FollowedJob
 from tritonq.client.steps import Steps, Waits
 from tritonq.core.codec import SORTABLE_ROWS
 from tritonq.core.cursor import Cursor
@@ -20,8 +20,8 @@ from tritonq.store.events import Events, Watch
 from tritonq.store.reads import MISSING, JobReads, ReadMode
 
 _JOBS_PER_READ = 256
-_FRESH_SECONDS = 0.01
-"""A younger job has seldom ended, so looking for its result before following it would waste a read."""
+_MIN_AGE_SECONDS = 0.01
+"""A job younger than this has seldom ended, so a look for a ready result would waste a read."""
 _STATUS = ReadMode()
 _STREAM = ReadMode("always", "always")
 _RESULT = ReadMode("always", "at_end")  # Until the job ends, a failover may rewrite its last responses.
@@ -148,8 +148,9 @@ class ResultReader:
     def _ready_results(self, ids: Sequence[str]) -> dict[str, Result]:
         """Returns the small results that one read finds, which is quicker than following their jobs."""
         results: dict[str, Result] = {}
-        if self._store.redis.ever_reached and self.time_left > 0 and is_older_than(ids[0], _FRESH_SECONDS):
-            with suppress(TritonqError):  # The feed meets it again, and waits or reports it.
+        may_read_again = self._store.redis.ever_reached and self.time_left > OUTAGE_SECONDS
+        if may_read_again and is_older_than(ids[0], _MIN_AGE_SECONDS):
+            with suppress(TritonqError):  # The feed gets the same error, and retries or raises it.
                 for job_id, snapshot in self._store.read_small(ids, {}, patience=0).items():
                     if (result := single_piece_result(self._store.check(job_id, snapshot))) is not None:
                         results[job_id] = result

@@ -155,7 +155,7 @@ class Submission:
 
     def _fingerprint(self, upload: Upload) -> str:
         digest = hashlib.sha256(to_json([self._common.model, self._common.request]).encode())
-        for buffer in chain.from_iterable(upload.usual_blocks()):
+        for buffer in chain.from_iterable(upload.fingerprint_blocks()):
             digest.update(buffer)
         return digest.hexdigest()
 

@@ -77,8 +77,8 @@ class Upload:
         """Encodes the blocks, each as a list of buffers."""
         return self._blocks(self.starts)
 
-    def usual_blocks(self) -> Iterator[list[Any]]:
-        """Like `blocks`, but never of twice the size. Every release hashes these into a job's fingerprint."""
+    def fingerprint_blocks(self) -> Iterator[list[Any]]:
+        """Encodes blocks of `BLOCK_BYTES`, whatever size is stored, so that all releases hash the same."""
         return self._blocks(self._usual_starts)
 
     def _blocks(self, starts: Sequence[int]) -> Iterator[list[Any]]:

@@ -133,7 +133,7 @@ class OutputItem(Struct, gc=False):
     attempt: int = 1
     stamp: str = ""
 
-    def is_exactly(self, start: int, stop: int) -> bool:
+    def answers_exactly(self, start: int, stop: int) -> bool:
         """Returns whether its tensors are the answers to just these rows, in order."""
         piece = self.piece
         is_plain = piece.rows is None and not (piece.errors or piece.response)

@@ -9,5 +9,5 @@ def new_job_id() -> str:
 
 
 def is_older_than(job_id: str, seconds: float) -> bool:
-    """Compares two clocks if the id was made on another host, so the answer is only a hint."""
+    """Returns whether the id was made over `seconds` ago. It is only a hint, since hosts' clocks differ."""
     return job_id < f"{int((time.time() - seconds) * 1e6):014x}"

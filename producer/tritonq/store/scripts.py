@@ -31,7 +31,7 @@ class Script:
     """A file in `lua/`. Redis has no `require`, so the modules that it requires are put in front of it."""
 
     def __init__(self, name: str, *, works_when_full: bool = True, on_demand: Iterable[str] = ()) -> None:
-        """`on_demand` has further modules that most calls of this script never reach."""
+        """`on_demand` names modules to define on first use, in addition to those in `_ON_DEMAND`."""
         self._file, self._on_demand = f"{name}.lua", _ON_DEMAND.union(on_demand)
         self._flags = " flags=allow-oom" if works_when_full else ""
 
@@ -120,7 +120,7 @@ def _inlined(texts: dict[str, str], on_demand: set[str]) -> dict[str, str]:
 
 
 def _without_unused_functions(texts: list[str]) -> list[str]:
-    """Works from the end, since only the code after a function can call it."""
+    """Blanks out the functions that nothing calls. It works from the end, as only later code can call one."""
     kept: list[str] = []
     for text in reversed(texts):
         rest, later_files = text, "".join(kept)

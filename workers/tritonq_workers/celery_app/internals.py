@@ -93,7 +93,7 @@ class ThreadPool(thread.TaskPool):  # type: ignore[misc]
             finally:
                 self._waiting.discard(threading.current_thread())
 
-        # On the task's thread, this would have to wake the loop to acknowledge the message.
+        # Accepting the task here saves its thread from waking the loop to acknowledge the message.
         accept_callback(os.getpid(), time.monotonic())
         result = super().on_apply(run, *args, **options)
         result.f.add_done_callback(lambda _: self._wake_loop())
