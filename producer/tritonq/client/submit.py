@@ -178,6 +178,10 @@ def _current_trace() -> dict[str, str] | None:
     """Returns the W3C headers of the caller's trace, without its baggage, which may hold secrets."""
     if "opentelemetry.trace" not in sys.modules:
         return None
+    from opentelemetry.context import get_current
+
+    if not get_current():
+        return None
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     headers: dict[str, str] = {}

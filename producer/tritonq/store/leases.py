@@ -1,6 +1,6 @@
 """What a worker does in the store: claim a task, commit its output, and finish it."""
 
-import secrets
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -166,7 +166,7 @@ class Lease:
         seconds: float,
         holder: str | None = None,
     ) -> None:
-        self.task_id, self.token = task_id, secrets.token_hex(8) + (f"@{holder}" if holder else "")
+        self.task_id, self.token = task_id, os.urandom(8).hex() + (f"@{holder}" if holder else "")
         self.pin: Pin | None = None
         self._redis, self._payloads, self._ms = redis, payloads, round(seconds * 1000)
         self._locks = self.extensions = 0

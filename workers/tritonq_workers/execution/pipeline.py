@@ -41,6 +41,8 @@ class Pipeline:
             if self._clock() - self._started_at > SEND_FOR_SECONDS:
                 context.state.last_calls = len(in_flight)
             self._handle(in_flight.wait_next())
+        if not context.claim.is_slice:
+            context.buffer.commit()  # Small jobs need not wait for the bookkeeping, or for a probe.
         context.outcome.slice_rows = self._slice_rows()
         self._explain_errors()
         if self._triton_busy:

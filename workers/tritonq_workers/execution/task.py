@@ -1,7 +1,7 @@
 """Runs one task: claims it, finds its model, sends its chunks, and hands back the rows that are left."""
 
 import logging
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from tritonq.core.errors import InvalidSettings, ScriptError, StoreUnavailable
@@ -34,6 +34,7 @@ from tritonq_workers.triton.transport import InferRequest
 _log = logging.getLogger(__name__)
 _UPLOADING = "the model needs the whole input, which was still being uploaded"
 _JOBS_NAMED = 20  # Celery cuts a task's result at 1,024 characters.
+_decode_options = lru_cache(maxsize=64)(InferenceOptions.decode)
 Summary = dict[str, Any]
 """What Flower shows as the task's result."""
 
@@ -74,7 +75,7 @@ def _claimed(work: PendingWork, clock_offset: float, clock: Clock) -> ClaimedJob
 class _Task:
     def __init__(self, runtime: Runtime, lease: Lease, claim: Claim, started_at: float) -> None:
         self._runtime, self._lease, self._claim = runtime, lease, claim
-        self._options = InferenceOptions.decode(claim.request)
+        self._options = _decode_options(claim.request)
         self._settings, self._pool = runtime.settings.of_model(claim.model), runtime.pools.of(claim.model)
         self._triton_name = runtime.settings.triton_name(claim.model)
         offset = started_at - claim.now_ms / 1000  # From Redis's clock to ours.
