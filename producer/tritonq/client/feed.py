@@ -1,4 +1,4 @@
-"""The one loop through which every waiting caller reads jobs and their output."""
+"""The one loop in which callers wait for jobs, and read their output as it comes."""
 
 import time
 from collections.abc import Mapping

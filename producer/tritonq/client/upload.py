@@ -78,7 +78,7 @@ class Upload:
         return self._blocks(self.starts)
 
     def fingerprint_blocks(self) -> Iterator[list[Any]]:
-        """Encodes blocks of `BLOCK_BYTES`, whatever size is stored, so that all releases hash the same."""
+        """Encodes the input in 1 MiB blocks, so that a job's fingerprint is the same in every release."""
         return self._blocks(self._usual_starts)
 
     def _blocks(self, starts: Sequence[int]) -> Iterator[list[Any]]:

@@ -134,7 +134,7 @@ class OutputItem(Struct, gc=False):
     stamp: str = ""
 
     def answers_exactly(self, start: int, stop: int) -> bool:
-        """Returns whether its tensors are the answers to just these rows, in order."""
+        """Returns whether the piece has the outputs of rows `start` to `stop`, in order and with no error."""
         piece = self.piece
         is_plain = piece.rows is None and not (piece.errors or piece.response)
         return is_plain and self.start == start and self.stop == stop
