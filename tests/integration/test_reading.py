@@ -5,13 +5,15 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
+from redis.exceptions import NoScriptError
 
 from tests.by_hand import answer, claim
 from tests.rows import numbered
 from tritonq import JobCanceled, JobFailed, JobNotFound, Result, StoreUnavailable, WaitTimeout
 from tritonq.client import reader, steps
 from tritonq.store.payloads import RedisPayloads
-from tritonq.store.reads import JobReads
+from tritonq.store.reads import JobReads, ReadMode
+from tritonq.store.scripts import Script
 
 Y = numbered(300, width=1000)
 
@@ -95,6 +97,43 @@ def test_a_piece_that_is_gone_is_never_a_short_result(site, read):
     with pytest.raises(JobFailed, match="output at 100") as raised:
         read(job)
     assert raised.value.code == "data_lost"
+
+
+def test_a_commit_works_after_redis_has_forgotten_its_script(site, read):
+    site.own_redis()
+    job = site.client().submit("double", numbered(300))
+    commit(lease := claim(site, site.client()), job, 0, 100)
+    site.raw().script_flush()
+    commit(lease, job, 100, 200, 300)
+    np.testing.assert_array_equal(read(job), Y)
+
+
+def test_a_worker_that_dies_on_an_unknown_script_leaves_no_piece_for_the_next(site, monkeypatch, read):
+    site.own_redis()
+    job, send = site.client().submit("double", numbered(300)), Script.send
+    commit(lease := claim(site, site.client()), job, 0, 100)
+    site.raw().script_flush()
+
+    def send_or_die(*args):
+        try:
+            return send(*args)
+        except NoScriptError:
+            raise SystemExit from None
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(Script, "send", send_or_die)
+        commit(lease, job, 100, 200)
+    commit(lease, job, 100, 300)
+    np.testing.assert_array_equal(read(job), Y)
+
+
+@pytest.mark.parametrize(("skip_gaps", "has_more"), [(False, False), (True, True)])
+def test_a_read_that_ends_at_a_gap_has_more_only_if_it_skips_gaps(site, skip_gaps, has_more):
+    client = site.client()
+    job, fills_a_read = client.submit("double", numbered(300)), numbered(100, width=11_000)
+    claim(site, client).commit([answer(job, fills_a_read), answer(job, fills_a_read, 200)], 0)
+    snapshot = client._service._reads.read({job.id: 0}, ReadMode("always", skip_gaps=skip_gaps))[job.id]
+    assert (snapshot.cursor, snapshot.has_more) == (100, has_more)
 
 
 def test_a_slow_reader_past_its_timeout_still_gets_what_is_ready(site):

@@ -31,6 +31,15 @@ from tritonq_workers.settings import WorkerSettings
     ],
 )
 def test_no_cycle_keeps_a_tasks_jobs(site, model, inputs):
+    assert_freed_without_the_collector(site, model, inputs)
+
+
+def test_nor_does_a_commit_whose_script_is_new_to_redis(site):
+    site.own_redis()
+    assert_freed_without_the_collector(site, "double", numbered(200, width=1000))
+
+
+def assert_freed_without_the_collector(site, model, inputs):
     settings = WorkerSettings.load(
         redis_url=site.redis_url, triton_url=site.triton_url, namespace=site.namespace
     )

@@ -162,7 +162,7 @@ class Snapshot(Struct, gc=False):
     cursor: int = 0
     """Where the next read of the output starts."""
     has_more: bool = False
-    """More output is committed than fitted in this read."""
+    """The next read has output to fetch, which did not fit in this one or could not be read."""
     loss: str | None = None
     """Why the item at `cursor` could not be read."""
     refusal: TritonqError | None = None

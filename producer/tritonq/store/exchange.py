@@ -1,5 +1,6 @@
 """Writes commands to one Redis connection, and reads their replies."""
 
+import copy
 import socket
 import sys
 from collections.abc import Callable, Sequence
@@ -27,7 +28,7 @@ def exchange(link: Any, commands: Sequence[Command]) -> list[Any]:
     for command, reply in zip(commands, replies, strict=True):
         for each in reply if command[0] == "EXEC" else ():
             if isinstance(each, exceptions.RedisError):
-                raise each
+                raise copy.copy(each)  # This frame holds the original, and a cycle would keep the buffers.
     return replies
 
 

@@ -20,7 +20,7 @@ _RENEW, _SPLIT = Script("tasks/renew"), Script("tasks/split")
 _COMMIT, _APPEND, _FAIL = Script("tasks/commit"), Script("tasks/append"), Script("tasks/fail")
 _FINISH, _GIVE_UP = Script("tasks/finish"), Script("tasks/give_up")
 _LOCK_SEQUENCE_ID, _SWEEP = Script("tasks/lock_sequence_id"), Script("system/sweep")
-_EXTEND, _SET_LIMIT = Script("tasks/extend"), Script("system/set_limit")
+_EXTEND, _UNSTAGE, _SET_LIMIT = Script("tasks/extend"), Script("tasks/unstage"), Script("system/set_limit")
 
 
 class PendingWork(Struct, gc=False):
@@ -189,11 +189,8 @@ class Lease:
 
     def commit(self, pieces: Sequence[EncodedPiece], busy_ms: int) -> list[str]:
         if large := [piece for piece in pieces if len(piece.data) > SMALL_BYTES]:
-            staged = [self._payloads.stage_piece(each.span.job, each.span.start, each.data) for each in large]
-            args, blobs = _commit_arguments(pieces, largest_blob=SMALL_BYTES)
-            commit = _COMMIT.command(self._redis, blobs, **self._args(**args, busy_ms=busy_ms))
             try:
-                return _ended(_COMMIT.send(self._redis, [("MULTI",), *staged, commit, ("EXEC",)])[-1][-1])
+                return self._commit_staged(pieces, large, busy_ms)
             except QueueFull:
                 pass  # A full Redis accepts only scripts. Ours fails the jobs whose output does not fit.
         args, blobs = _commit_arguments(pieces)
@@ -231,6 +228,26 @@ class Lease:
     def give_up(self, message: str, cause: str, code: str) -> None:
         """Hands the task back at once. If that keeps happening, its job fails with `code`."""
         self._run(_GIVE_UP, message=message, cause=cause, code=code)
+
+    def _commit_staged(
+        self, pieces: Sequence[EncodedPiece], large: Sequence[EncodedPiece], busy_ms: int
+    ) -> list[str]:
+        """Commits in a transaction that first writes the `large` pieces, so that they bypass Lua.
+
+        The long commit script goes by its hash. The short one after it cleans up if that is unknown.
+        """
+        stage = [self._payloads.stage_piece(each.span.job, each.span.start, each.data) for each in large]
+        unstage = _UNSTAGE.command(self._redis, pieces=[(each.span.job, each.span.start) for each in large])
+        args, blobs = _commit_arguments(pieces, largest_blob=SMALL_BYTES)
+        *_, replies = _COMMIT.run_between(
+            self._redis,
+            [("MULTI",), *stage],
+            [unstage, ("EXEC",)],
+            blobs,
+            self._args(**args, busy_ms=busy_ms),
+        )
+        *_, committed, _unstaged = replies
+        return _ended(committed)
 
     def _pending(self, span_texts: list[bytes], stored: list[bytes | None] | None) -> list[PendingWork]:
         spans = [text.decode().split() for text in span_texts]

@@ -70,7 +70,7 @@ class JobReads:
         args = {"ids": [*cursors], "cursors": [*cursors.values()], **mode._asdict()}
         now, *replies = _READ(self.redis, (), patience, **args)
         return {
-            job_id: text and self._load(_snapshot(now, text, detail, stamp), cursor, items)
+            job_id: text and self._load(_snapshot(now, text, detail, stamp), cursor, items, mode)
             for (job_id, cursor), (text, detail, items, stamp) in zip(cursors.items(), replies, strict=False)
         }
 
@@ -109,12 +109,16 @@ class JobReads:
             if cursor == b"0":
                 return best
 
-    def _load(self, snapshot: Snapshot, cursor: int, stored: Sequence[_StoredItem]) -> Snapshot:
+    def _load(
+        self, snapshot: Snapshot, cursor: int, stored: Sequence[_StoredItem], mode: ReadMode
+    ) -> Snapshot:
         """Adds the stored items to a snapshot, up to the first that cannot be read."""
         try:
             self._add_items(snapshot, cursor, stored)
         except (InvalidSettings, StorageRefused) as refusal:  # Other jobs in the same read may be fine.
             snapshot.refusal = refusal
+        else:
+            snapshot.has_more = bool(stored) and _has_output_from(snapshot.record, snapshot.cursor, mode)
         return snapshot
 
     def _add_items(self, snapshot: Snapshot, cursor: int, stored: Sequence[_StoredItem]) -> None:
@@ -132,7 +136,6 @@ class JobReads:
                 break
             cursor, snapshot.stamp = stop, stamp
         snapshot.items, snapshot.cursor = items, cursor
-        snapshot.has_more = bool(stored) and cursor < (record.responses or record.committed[-1][1])
 
     def _item(self, record: JobRecord, start: int, stop: int, data: Payload, stamp: str) -> OutputItem | None:
         if data is None and record.responses:
@@ -147,6 +150,12 @@ class JobReads:
         attempt, _, stored = bytes(data).split(b",", 2)
         piece = _required(*self._objects.resolve(record, [stored])) if record.payload else stored
         return OutputItem(start, stop, Piece.decode(piece), int(attempt), stamp)
+
+
+def _has_output_from(record: JobRecord, cursor: int, mode: ReadMode) -> bool:
+    """Returns whether a read from `cursor` on would find an item."""
+    spans = [(0, record.responses)] if record.responses else record.committed
+    return any(cursor < stop and (start <= cursor or mode.skip_gaps) for start, stop in spans)
 
 
 def _required(data: Payload) -> bytes | memoryview:
