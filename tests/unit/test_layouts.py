@@ -13,7 +13,9 @@ from tritonclient.grpc import service_pb2
 from tritonq.core.codec import Block, Piece, Unreadable, encode_joined
 from tritonq.core.tensors import BFLOAT16, DATATYPES, DTYPES
 from tritonq.store import exchange
+from tritonq_workers.triton.bursts import requests_in
 from tritonq_workers.triton.grpc import wire
+from tritonq_workers.triton.inputs import raw_inputs
 from tritonq_workers.triton.transport import InferRequest
 
 PLAIN = [dtype for dtype in DTYPES.values() if dtype.kind in "biuf"]
@@ -105,6 +107,16 @@ def test_a_request_is_what_protobuf_reads(named, times):
         for each, raw in zip(request.inputs, request.raw_input_contents, strict=True)
     ]
     assert read == bits({name: np.concatenate([array] * times) for name, array in named.items()})
+
+
+@given(tensors([*PLAIN, BFLOAT16]), st.integers(2, 4), st.integers(1, 3))
+def test_a_burst_is_encoded_as_its_requests_would_be(named, batches, rows):
+    inputs = {
+        name: np.asfortranarray(np.resize(array, (batches * rows, *array.shape[1:])))
+        for name, array in named.items()
+    }
+    burst = InferRequest("m", "1", ("Y",), {"seed": 1}, inputs=[inputs], batches=batches)
+    assert wire.encode_burst(burst, raw_inputs(burst)) == list(map(wire.encode_request, requests_in(burst)))
 
 
 @given(st.lists(st.lists(st.binary(), max_size=3), min_size=1, max_size=3))

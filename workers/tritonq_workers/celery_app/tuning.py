@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -28,3 +29,11 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 8 * MIB)
         libc.mallopt(trim_threshold, 64 * MIB)
         libc.mallopt(most_arenas, 2)  # Otherwise each thread would keep its own 64 MiB.
+
+
+def collect_garbage_less_often() -> None:
+    """Keeps the collector from walking Celery's and gRPC's objects, and those of the calls in flight."""
+    gc.freeze()
+    # The first number exceeds the objects of some hundred calls. The others keep full collections as frequent
+    # as by default, since the collector does not see how large a tensor is.
+    gc.set_threshold(20_000, 1, 1)

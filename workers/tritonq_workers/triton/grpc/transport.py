@@ -12,7 +12,7 @@ import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tritonq_workers.settings import ModelSettings
-from tritonq_workers.triton.bursts import AllCalls, joined, requests_in
+from tritonq_workers.triton.bursts import AllCalls, joined
 from tritonq_workers.triton.credentials import Credentials
 from tritonq_workers.triton.failures import CONNECTION_CLOSED, Cause, Failure, TritonError, classify
 from tritonq_workers.triton.grpc import wire
@@ -75,7 +75,7 @@ class GrpcTransport:
         if request.batches == 1:
             return self._send(request, wire.encode_request(request, inputs), timeout, wire.decode_response)
         # All are encoded first, because each copy would push gRPC's code out of the CPU's cache.
-        messages = [wire.encode_request(each) for each in requests_in(request)]
+        messages = wire.encode_burst(request, inputs)
         return AllCalls(
             [self._send(request, data, timeout, wire.decode_response) for data in messages], joined
         )
