@@ -86,8 +86,10 @@ def test_every_row_returns_to_its_place(job, block_bytes, chunk_bytes, by_length
                 for each, size in zip(chunk.segments, sizes, strict=True)
             ]
         chance.shuffle(answers)
-        with mock.patch.object(result_buffer, "BLOCK_BYTES", block_bytes):
-            pieces |= {each.span[2:]: Piece.decode(each.data) for each in result_buffer._pieces_of(answers)}
+        with mock.patch.multiple(result_buffer, BLOCK_BYTES=block_bytes, SMALL_BYTES=block_bytes // 8):
+            for each in result_buffer._pieces_of(answers):
+                assert len(each.data) == len(bytes(each.data))
+                pieces[each.span[2:]] = Piece.decode(b"".join(each.views))
 
     assembler, order, parts = ResultAssembler(0, upload.rows), StreamAssembler(), []
     for (start, stop), piece in sorted(pieces.items()):

@@ -118,10 +118,14 @@ class Piece(_Stored):
     response: ResponseInfo | None = None
 
     def encode(self) -> bytes:
+        return b"".join(self.buffers())
+
+    def buffers(self) -> list[Any]:
+        """Returns the stored form in parts, some of which may be views of the tensors."""
         response = self.response and self.response._asdict()
         extras = {"errors": self.errors, "whole": self.whole, "response": response}
         fields = {name: value for name, value in extras.items() if value}
-        return b"".join(_encode([self.tensors], self.rows, fields))
+        return _encode([self.tensors], self.rows, fields)
 
 
 class OutputItem(Struct, gc=False):

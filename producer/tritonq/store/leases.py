@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct, field, structs
 from msgspec.json import decode
 
+from tritonq.core.buffers import BufferList
 from tritonq.core.errors import QueueFull
 from tritonq.core.record import FORMAT, JobRecord, JobSpan, Pin, Span, decode_record
 from tritonq.store.connection import Connection
@@ -84,7 +85,7 @@ class EncodedPiece(Struct, gc=False):
     """Output for a span, ready to be committed."""
 
     span: JobSpan
-    data: bytes
+    data: bytes | BufferList
     blocks: Sequence[tuple[int, int, int]]
     """The input blocks that it came from, each as its number, start and stop."""
     failed: int = 0
@@ -93,6 +94,10 @@ class EncodedPiece(Struct, gc=False):
     grows: bool = False
     """It takes more room than the input that it frees."""
     response: ResponsePlace | None = None
+
+    @property
+    def views(self) -> list[memoryview]:
+        return self.data.views if isinstance(self.data, BufferList) else [memoryview(self.data)]
 
 
 class Retry(Struct):
@@ -236,7 +241,7 @@ class Lease:
 
         The long commit script goes by its hash. The short one after it cleans up if that is unknown.
         """
-        stage = [self._payloads.stage_piece(each.span.job, each.span.start, each.data) for each in large]
+        stage = [self._payloads.stage_piece(each.span.job, each.span.start, each.views) for each in large]
         unstage = _UNSTAGE.command(self._redis, pieces=[(each.span.job, each.span.start) for each in large])
         args, blobs = _commit_arguments(pieces, largest_blob=SMALL_BYTES)
         *_, replies = _COMMIT.run_between(
@@ -308,7 +313,7 @@ def _commit_arguments(
         job, run, start, stop = each.span
         rows = run, start, stop, each.failed, each.grows
         if has_blob := len(each.data) <= largest_blob:
-            blobs.append(each.data)
+            blobs.append(bytes(each.data))
         if each.complete and len(each.data) <= SMALL_BYTES and not each.response:
             groups[rows][job] = len(blobs)
         else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tritonq.core.buffers import BufferList
 from tritonq.store.connection import Connection
 from tritonq.store.exchange import Command
 from tritonq.store.scripts import Script
@@ -34,13 +35,12 @@ class RedisPayloads:
         commands: list[Command] = []
         # Several blocks are sent before any reply is read, so Redis stores one while the next is on its way.
         for field, buffers in fields:
-            value = [view.cast("B") for buffer in buffers if (view := memoryview(buffer)).nbytes]
-            length = sum(map(len, value))
-            if (transfer_ms := length // _SLOWEST_BYTES_PER_MS) > UPLOAD_TTL_MS:
+            value = BufferList(buffers)
+            if (transfer_ms := len(value) // _SLOWEST_BYTES_PER_MS) > UPLOAD_TTL_MS:
                 # One huge row on a slow link must not outlast its upload.
                 commands.append(_KEEP_UPLOAD.command(self._redis, id=job_id, ttl_ms=transfer_ms))
-            commands += [("MULTI",), ("HSET", key, field, value), keep, ("EXEC",)]
-            if (size := size + length) >= PIPELINED_BYTES:
+            commands += [("MULTI",), ("HSET", key, field, value.views), keep, ("EXEC",)]
+            if (size := size + len(value)) >= PIPELINED_BYTES:
                 advance = [_ADVANCE_UPLOAD.command(self._redis, id=job_id)] if has_draft else []
                 (_ADVANCE_UPLOAD if advance else _KEEP_UPLOAD).send(self._redis, commands + advance)
                 commands, size = [], 0
@@ -65,9 +65,9 @@ class RedisPayloads:
     def read_blocks(self, job_id: str, numbers: Sequence[int]) -> list[bytes | None]:
         return list(self._redis.fetch_large("HMGET", self._redis.key("input", job_id), *numbers))
 
-    def stage_piece(self, job_id: str, start: int, data: bytes) -> Command:
+    def stage_piece(self, job_id: str, start: int, buffers: list[memoryview]) -> Command:
         """Returns the Redis command that adds a piece, to be sent in one transaction with its commit."""
-        return ("HSETNX", self._redis.key("output", job_id), f"piece:{start}", [memoryview(data)])
+        return ("HSETNX", self._redis.key("output", job_id), f"piece:{start}", buffers)
 
     def read_piece(self, job_id: str, start: int, stop: int) -> bytes | None:
         """Returns None if the piece is gone, or if its rows have been committed again in other pieces."""

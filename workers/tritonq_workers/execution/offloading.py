@@ -33,7 +33,7 @@ def offload(
     if not by_job:
         return None
     try:
-        written = objects.write_outputs({job: [[each.data] for each in own] for job, own in by_job.items()})
+        written = objects.write_outputs({job: [each.views for each in own] for job, own in by_job.items()})
     except (StorageFull, StorageRefused) as error:
         code = "store_full" if isinstance(error, StorageFull) else "store_refused"
         return Unwritten(set(by_job), code, f"{error}, and retry the job")

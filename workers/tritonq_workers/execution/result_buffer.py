@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tritonq.core.buffers import BufferList
 from tritonq.core.codec import BLOCK_BYTES, Piece, ResponseInfo, encode_joined
 from tritonq.core.record import JobSpan
 from tritonq.core.settings import MIB
 from tritonq.core.tensors import Array, total_size
 from tritonq.store.leases import EncodedPiece, Lease, ResponsePlace
 from tritonq.store.objects.store import OBJECT_BYTES, ObjectStore
+from tritonq.store.payloads import SMALL_BYTES
 from tritonq_workers.execution.calls import Answers, Call
 from tritonq_workers.execution.offloading import offload
 from tritonq_workers.execution.streams import DecoupledResponse
@@ -198,14 +200,16 @@ def _forms(answer: _Answer) -> dict[str, object]:
 
 
 def _joined(answers: list[_Answer]) -> EncodedPiece:
-    segments, outputs, _ = zip(*answers, strict=True)
+    segments, outputs, sizes = zip(*answers, strict=True)
     rows = segments[0].rows
+    if len(segments) == 1 and sizes[0] > SMALL_BYTES:
+        return _encoded(segments[0], segments[0].stop, BufferList(Piece(outputs[0], rows).buffers()))
     if len(segments) > 1 and any(segment.rows is not None for segment in segments):
         rows = np.concatenate([segment.row_numbers for segment in segments])
     return _encoded(segments[0], segments[-1].stop, encode_joined(outputs, rows))
 
 
-def _encoded(first: Segment, stop: int, data: bytes, failed: int = 0) -> EncodedPiece:
+def _encoded(first: Segment, stop: int, data: bytes | BufferList, failed: int = 0) -> EncodedPiece:
     record, start, starts = first.job.record, first.start, first.job.block_starts
     blocks = []
     if record.blocks > 1:

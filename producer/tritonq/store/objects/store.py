@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from tritonq.core.backoff import backoff
+from tritonq.core.buffers import BufferList
 from tritonq.core.codec import Unreadable
 from tritonq.core.errors import InvalidSettings, StoreUnavailable
 from tritonq.core.payload_url import PayloadUrl
@@ -129,11 +130,10 @@ class ObjectStore:
     def _write(self, job_id: str, kind: str, payloads: Sequence[Buffers]) -> list[bytes]:
         name, offset, references, buffers = f"{kind}-{secrets.token_hex(12)}", 0, [], []
         for payload in payloads:
-            views = [view.cast("B") for part in payload if (view := memoryview(part)).nbytes]
-            size = sum(map(len, views))
-            references.append(Reference(size, offset, self._checksum(views), name).encode())
-            buffers += views
-            offset += size
+            data = BufferList(payload)
+            references.append(Reference(len(data), offset, self._checksum(data.views), name).encode())
+            buffers += data.views
+            offset += len(data)
         self.storage.write(_checked(job_id), name, buffers)
         return references
 

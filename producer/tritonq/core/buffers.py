@@ -1,0 +1,18 @@
+"""Large values that are written out from where they lie, with no copy."""
+
+from collections.abc import Iterable
+from typing import Any
+
+
+class BufferList:
+    """One value in several buffers, such as arrays and the bytes between them. Its length is in bytes."""
+
+    def __init__(self, buffers: Iterable[Any]) -> None:
+        self.views = [view.cast("B") for buffer in buffers if (view := memoryview(buffer)).nbytes]
+        self._size = sum(map(len, self.views))
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.views)
