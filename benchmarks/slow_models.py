@@ -54,9 +54,10 @@ def distant_triton(rig):
     # The relay is on this host, but a distant Triton could not use shared memory.
     queue, direct = rig.queue(url, triton_shared_memory="false"), Direct(url, "double")
     tunings = {f"window {window}": partial(direct.run, x, window, BATCH) for window in (128, 256, 512)}
-    window, best = best_of(tunings, 2 * x)
+    # The larger windows are close, and with few tries a slow moment would pick the worse one.
+    window, best = best_of(tunings, 2 * x, tries=8)
     contenders = {"tritonq": lambda: queue.client.submit("double", x).result()["Y"], "direct": best}
-    times = race(contenders, 2 * x, max(25, rig.rounds), queue.empty)
+    times = race(contenders, 2 * x, max(100, rig.rounds), queue.empty)
     speedups = ratios(times["direct"], times["tritonq"])
     return [
         Figure(work, "tritonq", [len(x) / each for each in times["tritonq"]], "rows/s"),
