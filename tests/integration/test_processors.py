@@ -211,7 +211,7 @@ def test_other_jobs_run_while_a_processor_hangs(client, direct, tmp_path):
     hanging = client.submit("patient", {"TEXT": ["hang"], "NOTE": [str(notes)]})
     eventually(notes.exists)
     assert client.infer("patient", [b"ab"], timeout=60)["EMBEDDING"].tolist() == embeddings(direct, [b"ab"])
-    assert hanging.status().state == "running"
+    eventually(lambda: hanging.status().state == "running")  # A small job shows that at its first renewal.
     assert not is_gone(notes.read_text().split()[1])
     hanging.cancel()
 
