@@ -1,4 +1,4 @@
-"""Large values that are written out from where they lie, with no copy."""
+"""Lets a large value be written to a socket or a file without joining its parts first."""
 
 from collections.abc import Iterable
 from typing import Any

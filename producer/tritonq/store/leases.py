@@ -1,6 +1,6 @@
 """What a worker does in the store: claim a task, commit its output, and finish it."""
 
-import os
+import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -171,7 +171,7 @@ class Lease:
         seconds: float,
         holder: str | None = None,
     ) -> None:
-        self.task_id, self.token = task_id, os.urandom(8).hex() + (f"@{holder}" if holder else "")
+        self.task_id, self.token = task_id, secrets.token_hex(8) + (f"@{holder}" if holder else "")
         self.pin: Pin | None = None
         self._redis, self._payloads, self._ms = redis, payloads, round(seconds * 1000)
         self._locks = self.extensions = 0
@@ -239,7 +239,8 @@ class Lease:
     ) -> list[str]:
         """Commits in a transaction that first writes the `large` pieces, so that they bypass Lua.
 
-        The long commit script goes by its hash. The short one after it cleans up if that is unknown.
+        `commit.lua` is long, so only its hash is sent. If Redis does not know the hash, the commit is
+        skipped, `unstage.lua` removes the pieces, and the transaction is sent again with the source.
         """
         stage = [self._payloads.stage_piece(each.span.job, each.span.start, each.views) for each in large]
         unstage = _UNSTAGE.command(self._redis, pieces=[(each.span.job, each.span.start) for each in large])

@@ -34,6 +34,6 @@ def keep_freed_memory() -> None:
 def collect_garbage_less_often() -> None:
     """Keeps the collector from walking Celery's and gRPC's objects, and those of the calls in flight."""
     gc.freeze()
-    # The first number exceeds the objects of some hundred calls. The others keep full collections as frequent
-    # as by default, since the collector does not see how large a tensor is.
+    # Hundreds of calls in flight have fewer than 20,000 objects, so they start no collection. The 1s
+    # keep full collections about as frequent as by default, because a cycle may hold large tensors.
     gc.set_threshold(20_000, 1, 1)

@@ -29,7 +29,7 @@ def encode_request(request: InferRequest, inputs: list[RawInput] | None = None) 
 
 
 def encode_burst(burst: InferRequest, inputs: list[RawInput]) -> list[bytes]:
-    """Encodes each request of a burst. It has no text inputs, so they differ only in their numbers."""
+    """Encodes each request of a burst. A burst has no text inputs, so its batches are equal in size."""
     head, count = encode_head(burst), burst.batches
     requests: list[list[Any]] = [[head] for _ in range(count)]
     for (name, dtype, (rows, *dims), size), (buffer,) in inputs:
