@@ -11,7 +11,7 @@ from tritonq.core.tensors import Array
 from tritonq_workers.execution.calls import Answers, Call, CallContext
 from tritonq_workers.planning.chunks import Chunk, Segment
 from tritonq_workers.planning.spec import ModelSpec
-from tritonq_workers.triton.failures import Cause, Failure, TritonError
+from tritonq_workers.triton.failures import CANCELED, Cause, Failure, TritonError
 from tritonq_workers.triton.replica import Replica
 from tritonq_workers.triton.transport import (
     CANCEL_GRACE_SECONDS,
@@ -155,7 +155,7 @@ class _UnaryStream:
 
     def send(self, request: InferRequest) -> None:
         if self._canceled:
-            raise TritonError(Failure(Cause.BUSY, "the call was canceled"))
+            raise TritonError(CANCELED)
         self._pending = self._transport.infer(request, self._timeout)
 
     def receive(self) -> InferResponse:

@@ -22,12 +22,11 @@ from tritonq_workers.planning.view import per_row, view_of
 from tritonq_workers.processors.pool import ProcessorPool
 from tritonq_workers.processors.process import ProcessorError, ProcessorProcess
 from tritonq_workers.settings import ModelSettings
-from tritonq_workers.triton.failures import Cause, Failure, ProcessorFault
+from tritonq_workers.triton.failures import CANCELED, Cause, Failure, ProcessorFault
 from tritonq_workers.triton.replica import Replica
 from tritonq_workers.triton.transport import CANCEL_GRACE_SECONDS
 
 _log = logging.getLogger(__name__)
-_CANCELED = Failure(Cause.BUSY, "the call was canceled")
 
 
 class Wrapping(NamedTuple):
@@ -130,7 +129,7 @@ class ProcessedCall(Call):
     def cancel(self) -> None:
         call = self._model_call
         if call is None or call.ended:
-            self._end(_CANCELED)
+            self._end(CANCELED)
         elif self.context.clock() - call.sent_at > CANCEL_GRACE_SECONDS:
             call.cancel()
 

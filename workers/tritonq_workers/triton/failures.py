@@ -153,6 +153,7 @@ _OUT_OF_MEMORY = (
 )
 
 
+CANCELED = Failure(Cause.BUSY, "the call was canceled")
 CONNECTION_CLOSED = Failure(Cause.OUTAGE, "the worker closed its connection, which was silent or out of use")
 
 

@@ -1,15 +1,15 @@
 """An inference call whose tensors lie in a slot of shared memory."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from tritonq_workers.triton.failures import Failure, TritonError
+from tritonq_workers.triton.grpc.latch import Latch
 from tritonq_workers.triton.grpc.slots import Slot
 from tritonq_workers.triton.transport import InferResponse, Pending
 
 
-class SharedMemoryCall:
+class SharedMemoryCall(Latch):
     """Is sent again as a plain call if the shared memory is at fault, so that its caller never sees that."""
 
     def __init__(
@@ -19,39 +19,25 @@ class SharedMemoryCall:
         send_plain: Callable[[Failure | None], Pending[InferResponse]],
     ) -> None:
         """`send_plain` gets Triton's refusal, or None if an output was not of its declared size."""
+        super().__init__()
         self._slot, self._send_plain = slot, send_plain
         self._pending: Pending[Any] = pending
         self._canceled = False
         self._outcome: InferResponse | Failure | Exception | None = None
-        self._callbacks: list[Callable[[], object]] = []
-        self._lock = threading.Lock()
         pending.on_done(lambda: self._settle(self._read_slot))
 
     def result(self) -> InferResponse:
-        if not self.done():
-            self.on_done((ended := threading.Event()).set)
-            ended.wait()
+        self._wait()
         if isinstance(outcome := self._outcome, InferResponse):
             return outcome
         assert outcome is not None
         raise TritonError(outcome) if isinstance(outcome, Failure) else outcome
 
-    def done(self) -> bool:
-        return self._outcome is not None
-
     def cancel(self) -> None:
         self._canceled = True
         self._pending.cancel()
 
-    def on_done(self, callback: Callable[[], object]) -> None:
-        with self._lock:
-            if self._outcome is None:
-                self._callbacks.append(callback)
-                return
-        callback()
-
     def _settle(self, read: Callable[[], InferResponse | None]) -> None:
-        """Unlike a `Future`, this drops its callbacks. They would keep the tensors alive in a cycle."""
         try:
             outcome: InferResponse | Failure | Exception | None = read()
         except TritonError as error:
@@ -59,10 +45,8 @@ class SharedMemoryCall:
         except Exception as error:  # On gRPC's thread it would be lost, and the task would wait for ever.
             outcome = error
         if outcome is not None:
-            with self._lock:
-                self._outcome, callbacks, self._callbacks = outcome, self._callbacks, []
-            for callback in callbacks:
-                callback()
+            self._outcome = outcome
+            self._end()
 
     def _read_slot(self) -> InferResponse | None:
         """Returns None if a plain call has taken over."""

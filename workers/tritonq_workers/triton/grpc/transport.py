@@ -6,16 +6,16 @@ import queue
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tritonq_workers.settings import ModelSettings
-from tritonq_workers.triton.bursts import AllCalls, joined
 from tritonq_workers.triton.credentials import Credentials
-from tritonq_workers.triton.failures import CONNECTION_CLOSED, Cause, Failure, TritonError, classify
+from tritonq_workers.triton.failures import CANCELED, CONNECTION_CLOSED, Cause, Failure, TritonError, classify
 from tritonq_workers.triton.grpc import wire
+from tritonq_workers.triton.grpc.internals import UnaryCalls
 from tritonq_workers.triton.grpc.shared_memory import SharedMemoryCall
 from tritonq_workers.triton.grpc.slots import Slot
 from tritonq_workers.triton.inputs import RawInput, raw_inputs
@@ -43,7 +43,7 @@ class GrpcTransport:
             outputs = not request.class_count and (request.model, request.version) not in self._unsized
             if filled := Slot.fill(region, request, inputs, outputs=outputs):
                 slot, messages = filled
-                calls = AllCalls([self._send(request, data, timeout, bytes) for data in messages], list)
+                calls = self._send(request, messages, timeout, list)
                 return SharedMemoryCall(calls, slot, partial(self._send_again, request, timeout, region))
         return self._send_plain(request, timeout, inputs)
 
@@ -51,10 +51,10 @@ class GrpcTransport:
         # Errors come with no status code. The header triton_grpc_error adds one, but crashes Triton 2.51.
         return _Stream(self._connection.stream, timeout, self._credentials.headers() + headers)
 
-    def manage(self, method: str, fields: Mapping[str, Any], timeout: float) -> _Pending[Any]:
+    def manage(self, method: str, fields: Mapping[str, Any], timeout: float) -> _Pending:
         request = getattr(service_pb2, f"{method}Request")(**fields)
         call = getattr(self._connection.stub, method).future
-        return _Pending(_start(call, request, timeout, self._credentials.headers()), lambda message: message)
+        return _Pending(_start(call, request, timeout, self._credentials.headers()))
 
     def reconnect(self) -> None:
         old, self._connection = self._connection, _Connection(self._open_channel())
@@ -64,21 +64,19 @@ class GrpcTransport:
         self._connection.channel.close()
 
     def _send(
-        self, request: InferRequest, data: bytes, timeout: float, decode: Callable[[bytes], T]
-    ) -> _Pending[T]:
+        self, request: InferRequest, messages: list[bytes], timeout: float, decode: Callable[[list[bytes]], T]
+    ) -> Pending[T]:
         headers = self._credentials.headers() + request.headers
-        return _Pending(_start(self._connection.infer.future, data, timeout, headers), decode)
+        return UnaryCalls(self._connection.infer, messages, timeout, headers, decode)
 
     def _send_plain(
         self, request: InferRequest, timeout: float, inputs: list[RawInput]
     ) -> Pending[InferResponse]:
         if request.batches == 1:
-            return self._send(request, wire.encode_request(request, inputs), timeout, wire.decode_response)
-        # All are encoded first, because each copy would push gRPC's code out of the CPU's cache.
-        messages = wire.encode_burst(request, inputs)
-        return AllCalls(
-            [self._send(request, data, timeout, wire.decode_response) for data in messages], joined
-        )
+            messages = [wire.encode_request(request, inputs)]
+        else:  # All are encoded first, because each copy would push gRPC's code out of the CPU's cache.
+            messages = wire.encode_burst(request, inputs)
+        return self._send(request, messages, timeout, wire.decode_responses)
 
     def _send_again(
         self, request: InferRequest, timeout: float, region: Region, refusal: Failure | None
@@ -121,15 +119,15 @@ class _NeverSent(Future[None]):
         return iter(())
 
 
-class _Pending(Generic[T]):
-    def __init__(self, rpc: Any, decode: Callable[[Any], T]) -> None:
-        self._rpc, self._decode = rpc, decode
+class _Pending:
+    def __init__(self, rpc: Any) -> None:
+        self._rpc = rpc
 
-    def result(self) -> T:
+    def result(self) -> Any:
         try:
-            return self._decode(self._rpc.result())
+            return self._rpc.result()
         except grpc.FutureCancelledError:
-            raise TritonError(Failure(Cause.BUSY, "the call was canceled")) from None
+            raise TritonError(CANCELED) from None
         except grpc.RpcError as error:
             raise _translated(error) from None
 

@@ -8,6 +8,7 @@ import numpy as np
 from tritonclient.grpc import service_pb2
 
 from tritonq.core.tensors import DATATYPES, Array
+from tritonq_workers.triton.bursts import joined
 from tritonq_workers.triton.failures import TritonError, classify
 from tritonq_workers.triton.inputs import RawInput, raw_inputs
 from tritonq_workers.triton.outputs import output_array
@@ -78,6 +79,10 @@ def _input_head(name: str, dtype: np.dtype[Any], shape: tuple[int, ...], size: i
 
 def _varint(number: int) -> bytes:
     return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+
+
+def decode_responses(answers: list[bytes]) -> InferResponse:
+    return joined([decode_response(data) for data in answers])
 
 
 def decode_response(data: bytes) -> InferResponse:
