@@ -1,5 +1,9 @@
 """Messages that skip msgpack, protobuf or hiredis must be the ones that those would write and read."""
 
+import select
+import socket
+from collections import deque
+
 import hiredis
 import msgpack
 import msgpack_numpy
@@ -126,3 +130,18 @@ def test_a_value_in_parts_is_the_command_that_hiredis_packs(values):
     ]
     whole = [each for parts in values for each in (("HSET", "é", 10, b"".join(parts)), ("X",))]
     assert b"".join(exchange.packed(commands)) == b"".join(map(hiredis.pack_command, whole))
+
+
+@given(st.lists(st.integers(0, 20_000), max_size=6), st.sampled_from([0, 1500]))
+def test_buffers_arrive_whole_however_the_kernel_divides_them(sizes, tiny_buffers):
+    buffers = [np.random.default_rng(size).bytes(size) for size in [*sizes, *[1] * tiny_buffers]]
+    unsent, arrived = deque(map(memoryview, buffers)), b""
+    sender, receiver = socket.socketpair()
+    with sender, receiver:
+        sender.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        sender.settimeout(5)
+        while unsent:
+            exchange.send_some(sender, unsent)
+            while select.select([receiver], [], [], 0)[0]:
+                arrived += receiver.recv(1 << 20)
+    assert arrived == b"".join(buffers)

@@ -2,18 +2,21 @@
 
 import copy
 import socket
+import ssl
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, BinaryIO, TypeVar
+from itertools import islice
+from typing import Any, BinaryIO
 
 import hiredis
 from redis import exceptions
 
-T = TypeVar("T")
 Command = Sequence[str | bytes | int | list[memoryview]]
 """A large value may come last as a list of buffers, which are sent without being copied."""
 
 _SENT_AT_ONCE = 64 * 1024
+_MOST_BUFFERS = 1024  # In one `sendmsg`, on Linux and macOS.
 _CUT_OFF = "the connection closed before the end of the reply"
 
 
@@ -80,28 +83,44 @@ def packed(commands: Sequence[Any]) -> list[Any]:
     return buffers
 
 
-def _exchange_large(link: Any, buffers: Sequence[Any], replies: int) -> list[Any]:
+def _exchange_large(link: Any, buffers: Sequence[Any], count: int) -> list[Any]:
     """Writes to the socket itself, because redis-py's `sendall` has one timeout for a whole buffer."""
     link.connect()
     sock: socket.socket = link._sock  # noqa: SLF001
+    unsent = deque(memoryview(each) for each in buffers)
+    replies: list[Any] = []
+
+    def read_replies() -> None:
+        while len(replies) < count:
+            replies.append(link.read_response(disconnect_on_error=False))
+
     try:
-        for buffer in buffers:
-            rest = memoryview(buffer)
-            while rest:
-                rest = rest[_while_bytes_leave(sock, sock.send, rest) :]
-        return [
-            _while_bytes_leave(sock, link.read_response, disconnect_on_error=False) for _ in range(replies)
-        ]
+        while unsent:
+            _while_bytes_leave(sock, lambda: send_some(sock, unsent))
+        _while_bytes_leave(sock, read_replies)
     except OSError as error:
         raise exceptions.ConnectionError(f"Error while writing to the socket: {error}") from None
+    return replies
 
 
-def _while_bytes_leave(sock: socket.socket, wait: Callable[..., T], *args: Any, **options: Any) -> T:
+def send_some(sock: socket.socket, unsent: deque[memoryview]) -> None:
+    """Sends what one system call takes, and removes that from `unsent`."""
+    if isinstance(sock, ssl.SSLSocket) or sys.platform == "win32":  # They have no `sendmsg`.
+        sent = sock.send(unsent[0])
+    else:
+        sent = sock.sendmsg(islice(unsent, _MOST_BUFFERS))
+    while unsent and sent >= len(unsent[0]):
+        sent -= len(unsent.popleft())
+    if sent:
+        unsent[0] = unsent[0][sent:]
+
+
+def _while_bytes_leave(sock: socket.socket, wait: Callable[[], None]) -> None:
     """Calls `wait` again after a timeout in which the kernel sent some of the megabytes that it buffers."""
     while True:
         before = _bytes_in_send_queue(sock)
         try:
-            return wait(*args, **options)
+            return wait()
         except (TimeoutError, exceptions.TimeoutError):
             if _bytes_in_send_queue(sock) == before:
                 raise
