@@ -16,7 +16,7 @@ Command = Sequence[str | bytes | int | list[memoryview]]
 """A large value may come last as a list of buffers, which are sent without being copied."""
 
 _SENT_AT_ONCE = 64 * 1024
-_MOST_BUFFERS = 1024  # In one `sendmsg`, on Linux and macOS.
+_MOST_BUFFERS = 1024  # IOV_MAX on Linux and macOS, the most that one `sendmsg` takes.
 _CUT_OFF = "the connection closed before the end of the reply"
 
 
@@ -105,10 +105,11 @@ def _exchange_large(link: Any, buffers: Sequence[Any], count: int) -> list[Any]:
 
 def send_some(sock: socket.socket, unsent: deque[memoryview]) -> None:
     """Sends what one system call takes, and removes that from `unsent`."""
-    if isinstance(sock, ssl.SSLSocket) or sys.platform == "win32":  # They have no `sendmsg`.
-        sent = sock.send(unsent[0])
+    # TLS, Windows and eventlet have no `sendmsg` that works.
+    if hasattr(type(sock), "sendmsg") and not isinstance(sock, ssl.SSLSocket):
+        sent = sock.sendmsg(list(islice(unsent, _MOST_BUFFERS)))  # gevent reads the list again after a wait.
     else:
-        sent = sock.sendmsg(islice(unsent, _MOST_BUFFERS))
+        sent = sock.send(unsent[0])
     while unsent and sent >= len(unsent[0]):
         sent -= len(unsent.popleft())
     if sent:

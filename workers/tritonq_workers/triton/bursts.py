@@ -2,23 +2,26 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from tritonq_workers.triton.failures import Cause, Failure, TritonError
 from tritonq_workers.triton.transport import InferRequest, InferResponse, Pending
 
+T = TypeVar("T")
+R = TypeVar("R")
 _UNLIKE = Failure(Cause.FAULT, "the answers to equal batches differ in shape or type")
 
 
-class AllCalls:
-    """Ends when all of several calls have. It fails if any does, and otherwise joins their answers."""
+class AllCalls(Generic[T, R]):
+    """Ends when all of several calls have. It fails if any does, and otherwise combines their results."""
 
-    def __init__(self, calls: Sequence[Pending[InferResponse]]) -> None:
-        self._calls = calls
+    def __init__(self, calls: Sequence[Pending[T]], combine: Callable[[list[T]], R]) -> None:
+        self._calls, self._combine = calls, combine
 
-    def result(self) -> InferResponse:
-        return joined([call.result() for call in self._calls])
+    def result(self) -> R:
+        return self._combine([call.result() for call in self._calls])
 
     def done(self) -> bool:
         return all(call.done() for call in self._calls)

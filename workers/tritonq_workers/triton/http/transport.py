@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any, Generic, NoReturn, TypeVar
 
 from tritonq_workers.settings import ModelSettings
-from tritonq_workers.triton.bursts import AllCalls, requests_in
+from tritonq_workers.triton.bursts import AllCalls, joined, requests_in
 from tritonq_workers.triton.credentials import Credentials
-from tritonq_workers.triton.failures import CANCELED, Failure, TritonError, classify
+from tritonq_workers.triton.failures import Cause, Failure, TritonError, classify
 from tritonq_workers.triton.health import silence_seconds
 from tritonq_workers.triton.http import inference, management
 from tritonq_workers.triton.http.connections import TIMED_OUT, Connections
@@ -37,7 +37,7 @@ class HttpTransport:
 
     def infer(self, request: InferRequest, timeout: float) -> Pending[InferResponse]:
         if request.batches > 1:
-            return AllCalls([self.infer(each, timeout) for each in requests_in(request)])
+            return AllCalls([self.infer(each, timeout) for each in requests_in(request)], joined)
         connections, headers = self._connections, self._credentials.headers()
         encoded = inference.encode_request(request, self._settings.triton_compression)
         future = connections.start(partial(_infer, connections, encoded, headers), timeout)
@@ -106,7 +106,7 @@ class _Pending(Generic[T]):
         try:
             answer = self._future.result()
         except CancelledError:
-            answer = CANCELED
+            answer = Failure(Cause.BUSY, "the call was canceled")
         if isinstance(answer, Failure):
             raise TritonError(answer)
         return self._decode(answer)
