@@ -17,9 +17,7 @@ from tritonclient.grpc import service_pb2
 from tritonq.core.codec import Block, Piece, Unreadable, encode_joined
 from tritonq.core.tensors import BFLOAT16, DATATYPES, DTYPES
 from tritonq.store import exchange
-from tritonq_workers.triton.bursts import requests_in
 from tritonq_workers.triton.grpc import wire
-from tritonq_workers.triton.inputs import raw_inputs
 from tritonq_workers.triton.transport import InferRequest
 
 PLAIN = [dtype for dtype in DTYPES.values() if dtype.kind in "biuf"]
@@ -113,16 +111,6 @@ def test_a_request_is_what_protobuf_reads(named, times):
     assert read == bits({name: np.concatenate([array] * times) for name, array in named.items()})
 
 
-@given(tensors([*PLAIN, BFLOAT16]), st.integers(2, 4), st.integers(1, 3))
-def test_a_burst_is_encoded_as_its_requests_would_be(named, batches, rows):
-    inputs = {
-        name: np.asfortranarray(np.resize(array, (batches * rows, *array.shape[1:])))
-        for name, array in named.items()
-    }
-    burst = InferRequest("m", "1", ("Y",), {"seed": 1}, inputs=[inputs], batches=batches)
-    assert wire.encode_burst(burst, raw_inputs(burst)) == list(map(wire.encode_request, requests_in(burst)))
-
-
 @given(st.lists(st.lists(st.binary(), max_size=3), min_size=1, max_size=3))
 def test_a_value_in_parts_is_the_command_that_hiredis_packs(values):
     commands = [
@@ -134,7 +122,7 @@ def test_a_value_in_parts_is_the_command_that_hiredis_packs(values):
 
 @given(st.lists(st.integers(0, 20_000), max_size=6), st.sampled_from([0, 1500]))
 def test_buffers_arrive_whole_however_the_kernel_divides_them(sizes, tiny_buffers):
-    buffers = [np.random.default_rng(size).bytes(size) for size in [*sizes, *[1] * tiny_buffers]]
+    buffers = list(map(np.random.default_rng(0).bytes, [*sizes, *[1] * tiny_buffers]))
     unsent, arrived = deque(map(memoryview, buffers)), b""
     sender, receiver = socket.socketpair()
     with sender, receiver:

@@ -21,10 +21,19 @@ _NO_FLAGS = 0
 _NO_ANSWER = Failure(Cause.FAULT, "the call ended with no answer")
 
 
-class UnaryCalls(Latch, Generic[T]):
-    """Makes a call for each request, and ends when all have. It fails if any does.
+def is_intercepted(method: grpc.UnaryUnaryMultiCallable) -> bool:
+    """Tracing tools wrap a channel's methods in interceptors, which `LowLevelCalls` cannot go through."""
+    return not hasattr(method, "_managed_call")
 
-    It starts them in the layer below gRPC's futures, which cost more than a fast model's answer does.
+
+def says_channel_closed(error: ValueError) -> bool:
+    return "closed" in str(error)
+
+
+class LowLevelCalls(Latch, Generic[T]):
+    """Makes a unary call for each request, and ends when all have. It fails if any does.
+
+    It goes without gRPC's futures, which take about a tenth of the worker's CPU on a fast model.
     """
 
     def __init__(
@@ -38,12 +47,12 @@ class UnaryCalls(Latch, Generic[T]):
         """`decode` gets the answers in the order of their requests."""
         super().__init__()
         self._decode, self._calls_left = decode, count(len(requests) - 1, -1)
-        self._canceled = self._channel_closed = False
+        self._channel_closed = False
         deadline = time.time() + timeout
         try:
             self._calls = [_Call(method, each, deadline, headers, self._count_end) for each in requests]
         except ValueError as error:
-            if "closed" not in str(error):
+            if not says_channel_closed(error):
                 raise
             self._calls, self._channel_closed = [], True  # Closing it has canceled the earlier calls.
             self._end()
@@ -54,16 +63,16 @@ class UnaryCalls(Latch, Generic[T]):
             raise TritonError(CONNECTION_CLOSED)
         for call in self._calls:
             if failure := call.failure():
-                raise TritonError(CANCELED if self._canceled and failure.status == "CANCELLED" else failure)
+                raise TritonError(failure)
         return self._decode([call.answer() for call in self._calls])
 
     def cancel(self) -> None:
-        self._canceled = True
+        """The calls end a moment later, when gRPC's thread reports it."""
         for call in self._calls:
             call.cancel()
 
     def _count_end(self, _event: object) -> bool:
-        """Runs on gRPC's thread. It returns whether the event was its call's last, which each one is."""
+        """gRPC's thread runs this when a call ends. True tells it that no more events follow."""
         if not next(self._calls_left):
             self._end()
         return True
@@ -98,7 +107,10 @@ class _Call:
 
     def failure(self) -> Failure | None:
         if code := self._status.code():
-            return classify(_STATUS_NAMES.get(code, "UNKNOWN"), self._status.details())
+            status, details = _STATUS_NAMES.get(code, "UNKNOWN"), self._status.details()
+            if (status, details) == ("CANCELLED", CANCELED.message):  # By `cancel`, and not by the server.
+                return CANCELED
+            return classify(status, details)
         return _NO_ANSWER if self._message.message() is None else None
 
     def answer(self) -> bytes:

@@ -8,7 +8,10 @@ _log = logging.getLogger(__name__)
 
 
 class Latch:
-    """Unlike a `Future`, it drops its callbacks when it ends. They would keep tensors alive in a cycle."""
+    """The base of a call that ends once, and then runs the callbacks that wait for it.
+
+    Unlike a `Future`, it then drops them. They would keep tensors alive in a reference cycle.
+    """
 
     def __init__(self) -> None:
         self._callbacks: list[Callable[[], object]] | None = []

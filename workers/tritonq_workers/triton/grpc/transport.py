@@ -12,10 +12,11 @@ import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tritonq_workers.settings import ModelSettings
+from tritonq_workers.triton.bursts import AllCalls, requests_in
 from tritonq_workers.triton.credentials import Credentials
 from tritonq_workers.triton.failures import CANCELED, CONNECTION_CLOSED, Cause, Failure, TritonError, classify
 from tritonq_workers.triton.grpc import wire
-from tritonq_workers.triton.grpc.internals import UnaryCalls
+from tritonq_workers.triton.grpc.internals import LowLevelCalls, is_intercepted, says_channel_closed
 from tritonq_workers.triton.grpc.shared_memory import SharedMemoryCall
 from tritonq_workers.triton.grpc.slots import Slot
 from tritonq_workers.triton.inputs import RawInput, raw_inputs
@@ -66,8 +67,11 @@ class GrpcTransport:
     def _send(
         self, request: InferRequest, messages: list[bytes], timeout: float, decode: Callable[[list[bytes]], T]
     ) -> Pending[T]:
-        headers = self._credentials.headers() + request.headers
-        return UnaryCalls(self._connection.infer, messages, timeout, headers, decode)
+        method, headers = self._connection.infer, self._credentials.headers() + request.headers
+        if is_intercepted(method):
+            calls = [_Pending(_start(method.future, each, timeout, headers)) for each in messages]
+            return AllCalls(calls, decode)
+        return LowLevelCalls(method, messages, timeout, headers, decode)
 
     def _send_plain(
         self, request: InferRequest, timeout: float, inputs: list[RawInput]
@@ -75,7 +79,7 @@ class GrpcTransport:
         if request.batches == 1:
             messages = [wire.encode_request(request, inputs)]
         else:  # All are encoded first, because each copy would push gRPC's code out of the CPU's cache.
-            messages = wire.encode_burst(request, inputs)
+            messages = [wire.encode_request(each) for each in requests_in(request)]
         return self._send(request, messages, timeout, wire.decode_responses)
 
     def _send_again(
@@ -102,7 +106,7 @@ def _start(method: Any, request: Any, timeout: float, headers: Headers) -> Any:
     try:
         return method(request, timeout=timeout, metadata=headers)
     except ValueError as error:
-        if "closed" not in str(error):
+        if not says_channel_closed(error):
             raise
         return _NeverSent()
 

@@ -29,18 +29,6 @@ def encode_request(request: InferRequest, inputs: list[RawInput] | None = None) 
     return b"".join(parts)
 
 
-def encode_burst(burst: InferRequest, inputs: list[RawInput]) -> list[bytes]:
-    """Encodes each request of a burst. A burst has no text inputs, so its batches are equal in size."""
-    head, count = encode_head(burst), burst.batches
-    requests: list[list[Any]] = [[head] for _ in range(count)]
-    for (name, dtype, (rows, *dims), size), (buffer,) in inputs:
-        input_head = _input_head(name, dtype, (rows // count, *dims), size // count)
-        batches = np.frombuffer(buffer, np.uint8).reshape(count, size // count)
-        for parts, batch in zip(requests, batches, strict=True):
-            parts += [input_head, batch]
-    return [b"".join(parts) for parts in requests]
-
-
 def encode_head(request: InferRequest, *, with_outputs: bool = True) -> bytes:
     """Encodes all of a request but its inputs."""
     parameters: list[Any] = [(name, type(value), value) for name, value in request.parameters.items()]
