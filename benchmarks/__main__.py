@@ -73,7 +73,7 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"some of: {', '.join(CASES)}")
     parser.add_argument(
-        "--rounds", type=int, default=5, help="slow cases take at most 3, `large` at least 15, `distant` 25"
+        "--rounds", type=int, default=5, help="slow cases take at most 3, `large` at least 15, `distant` 100"
     )
     parser.add_argument("--chart", metavar="FILE", help="also draw the comparisons with the peers")
     arguments = parser.parse_args()

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from redis.exceptions import NoScriptError
 
 from tests.by_hand import answer, claim
 from tests.rows import numbered
@@ -13,7 +12,6 @@ from tritonq import JobCanceled, JobFailed, JobNotFound, Result, StoreUnavailabl
 from tritonq.client import reader, steps
 from tritonq.store.payloads import RedisPayloads
 from tritonq.store.reads import JobReads, ReadMode
-from tritonq.store.scripts import Script
 
 Y = numbered(300, width=1000)
 
@@ -105,25 +103,6 @@ def test_a_commit_works_after_redis_has_forgotten_its_script(site, read):
     commit(lease := claim(site, site.client()), job, 0, 100)
     site.raw().script_flush()
     commit(lease, job, 100, 200, 300)
-    np.testing.assert_array_equal(read(job), Y)
-
-
-def test_a_worker_that_dies_on_an_unknown_script_leaves_no_piece_for_the_next(site, monkeypatch, read):
-    site.own_redis()
-    job, send = site.client().submit("double", numbered(300)), Script.send
-    commit(lease := claim(site, site.client()), job, 0, 100)
-    site.raw().script_flush()
-
-    def send_or_die(*args):
-        try:
-            return send(*args)
-        except NoScriptError:
-            raise SystemExit from None
-
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(Script, "send", send_or_die)
-        commit(lease, job, 100, 200)
-    commit(lease, job, 100, 300)
     np.testing.assert_array_equal(read(job), Y)
 
 

@@ -73,9 +73,10 @@ class JobStore:
         """
         wait = [("WAIT", self._replicas, _REPLICA_WAIT_MS)] if self._replicas else []
         args = {"common": common, "jobs": jobs, "limits": self._limits(common), "replicated": bool(wait)}
-        script = _SUBMIT if blobs else _SUBMIT_UPLOAD
         try:
-            reply, *confirmed = script.run_between(self._redis, (), wait, blobs, args)
+            reply, *confirmed = (_SUBMIT if blobs else _SUBMIT_UPLOAD).run_before(
+                self._redis, wait, blobs, args
+            )
         except errors.StoreUnavailable as error:
             error.job_id = jobs[0].id
             raise

@@ -21,7 +21,7 @@ _RENEW, _SPLIT = Script("tasks/renew"), Script("tasks/split")
 _COMMIT, _APPEND, _FAIL = Script("tasks/commit"), Script("tasks/append"), Script("tasks/fail")
 _FINISH, _GIVE_UP = Script("tasks/finish"), Script("tasks/give_up")
 _LOCK_SEQUENCE_ID, _SWEEP = Script("tasks/lock_sequence_id"), Script("system/sweep")
-_EXTEND, _UNSTAGE, _SET_LIMIT = Script("tasks/extend"), Script("tasks/unstage"), Script("system/set_limit")
+_EXTEND, _SET_LIMIT = Script("tasks/extend"), Script("system/set_limit")
 
 
 class PendingWork(Struct, gc=False):
@@ -237,23 +237,12 @@ class Lease:
     def _commit_staged(
         self, pieces: Sequence[EncodedPiece], large: Sequence[EncodedPiece], busy_ms: int
     ) -> list[str]:
-        """Commits in a transaction that first writes the `large` pieces, so that they bypass Lua.
-
-        `commit.lua` is long, so only its hash is sent. If Redis does not know the hash, the commit is
-        skipped, `unstage.lua` removes the pieces, and the transaction is sent again with the source.
-        """
+        """Commits in a transaction that first writes the `large` pieces, so that they bypass Lua."""
         stage = [self._payloads.stage_piece(each.span.job, each.span.start, each.views) for each in large]
-        unstage = _UNSTAGE.command(self._redis, pieces=[(each.span.job, each.span.start) for each in large])
         args, blobs = _commit_arguments(pieces, largest_blob=SMALL_BYTES)
-        *_, replies = _COMMIT.run_between(
-            self._redis,
-            [("MULTI",), *stage],
-            [unstage, ("EXEC",)],
-            blobs,
-            self._args(**args, busy_ms=busy_ms),
-        )
-        *_, committed, _unstaged = replies
-        return _ended(committed)
+        commit = _COMMIT.command(self._redis, blobs, **self._args(**args, busy_ms=busy_ms))
+        *_, replies = _COMMIT.send(self._redis, [("MULTI",), *stage, commit, ("EXEC",)])
+        return _ended(replies[-1])
 
     def _pending(self, span_texts: list[bytes], stored: list[bytes | None] | None) -> list[PendingWork]:
         spans = [text.decode().split() for text in span_texts]

@@ -38,29 +38,25 @@ class Script:
     def __call__(
         self, redis: Connection, blobs: Sequence[bytes] = (), patience: float | None = None, /, **args: Any
     ) -> Any:
-        return self.run_between(redis, (), (), blobs, args, patience)[0]
+        return self.run_before(redis, [], blobs, args, patience)[0]
 
-    def run_between(
+    def run_before(
         self,
         redis: Connection,
-        before: Sequence[Command],
-        after: Sequence[Command],
+        commands: Sequence[Command],
         blobs: Sequence[bytes],
         args: dict[str, Any],
         patience: float | None = None,
     ) -> list[Any]:
-        """Runs the script between other commands on one connection, and returns all their replies.
-
-        If Redis does not know its hash, all are sent again with the source, so they must be safe to repeat.
-        """
+        """Runs the script and then `commands` on one connection, and returns all their replies."""
         arguments = _arguments(redis, blobs, args)
         try:
-            return self.send(redis, [*before, ("EVALSHA", self._sha, *arguments), *after], patience)
+            return self.send(redis, [("EVALSHA", self._sha, *arguments), *commands], patience)
         except NoScriptError:
-            return self.send(redis, [*before, ("EVAL", self._source, *arguments), *after], patience)
+            return self.send(redis, [("EVAL", self._source, *arguments), *commands], patience)
 
     def command(self, redis: Connection, blobs: Sequence[bytes] = (), /, **args: Any) -> Command:
-        """Returns a command that has the script's source, and so runs even if Redis does not know it yet."""
+        """Returns a command for a transaction. It has the source: an unknown hash would skip the script."""
         return ("EVAL", self._source, *_arguments(redis, blobs, args))
 
     def send(

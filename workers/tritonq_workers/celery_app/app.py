@@ -1,6 +1,7 @@
 """The Celery app. Producers never build it: the job store writes their messages."""
 
 import contextlib
+import gc
 import logging
 import mmap
 import os
@@ -26,7 +27,7 @@ from tritonq_workers.background.tuner import TUNER_SECONDS, Tuner
 from tritonq_workers.celery_app.bootsteps import BackgroundStep, PresenceStep
 from tritonq_workers.celery_app.broker import DEFAULT_QUEUE, broker_settings
 from tritonq_workers.celery_app.internals import Consumer, Request, choose_pool
-from tritonq_workers.celery_app.tuning import collect_garbage_less_often, keep_freed_memory
+from tritonq_workers.celery_app.tuning import keep_freed_memory
 from tritonq_workers.execution.runtime import Runtime
 from tritonq_workers.execution.task import JobsFailed, run_task
 from tritonq_workers.logs import set_up_logs
@@ -97,7 +98,7 @@ class App(Celery):  # type: ignore[misc]
 
     def _start_runtime(self) -> Runtime:
         keep_freed_memory()
-        collect_garbage_less_often()
+        gc.freeze()  # Spares each full collection a walk through Celery's and gRPC's objects.
         runtime = Runtime(self.settings, lambda: self._shutting_down[0] == 1, processors=self.processors)
         lifeline = Loop("lifeline", runtime.lifeline.keep, LIFELINE_SECONDS)
         self._shared_memory.get().append(shared_memory := SharedMemory(runtime.pools))

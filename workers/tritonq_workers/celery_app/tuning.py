@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import gc
 import os
 import platform
 import sys
@@ -29,11 +28,3 @@ def keep_freed_memory() -> None:
         libc.mallopt(mmap_threshold, 8 * MIB)
         libc.mallopt(trim_threshold, 64 * MIB)
         libc.mallopt(most_arenas, 2)  # Otherwise each thread would keep its own 64 MiB.
-
-
-def collect_garbage_less_often() -> None:
-    """Keeps the collector from walking Celery's and gRPC's objects, and those of the calls in flight."""
-    gc.freeze()
-    # Hundreds of calls in flight have fewer than 20,000 objects, so they start no collection. The 1s
-    # keep full collections about as frequent as by default, because a cycle may hold large tensors.
-    gc.set_threshold(20_000, 1, 1)

@@ -2,7 +2,7 @@
 -- Arguments: task, token, pin, busy_ms, and two lists whose items have run, start, stop, failed and grows:
 --   results: small results of whole jobs that agree in all those fields, with their `ids` and `blobs`;
 --   pieces: all other output, with job, blocks and blob. A piece without a blob is too large for Lua, and
---     was written to its place earlier in this transaction. `unstage.lua` removes it if this script refuses it.
+--     was written to its place earlier in this transaction.
 -- Returns the ids of the pieces' jobs that want no more results, or false if the lease is lost.
 local progress = require 'progress'
 local records = require 'records'
@@ -43,6 +43,8 @@ local function store_piece(piece)
     if piece.blob then redis.call('HSET', output, 'piece:' .. piece.start, script.blob(piece.blob)) end
     redis.call('HSET', output, 'stop:' .. piece.start, piece.stop)
     progress.mark_done(task, job, piece)
+  elseif not piece.blob and redis.call('HEXISTS', output, 'stop:' .. piece.start) == 0 then
+    redis.call('HDEL', output, 'piece:' .. piece.start)
   end
 end
 
