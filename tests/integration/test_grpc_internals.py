@@ -15,7 +15,7 @@ from tests.models import REJECTS
 from tests.rows import numbered
 from tests.waiting import eventually
 from tritonq_workers.settings import ModelSettings
-from tritonq_workers.triton.failures import CANCELED, CONNECTION_CLOSED, Cause, TritonError
+from tritonq_workers.triton.failures import CANCELED, CONNECTION_CLOSED, STREAM_ENDED, Cause, TritonError
 from tritonq_workers.triton.grpc import wire
 from tritonq_workers.triton.grpc.internals import LowLevelCalls
 from tritonq_workers.triton.grpc.transport import GrpcTransport
@@ -38,12 +38,12 @@ def start(channel, requests, timeout=60):
     return LowLevelCalls(channel.unary_unary(INFER), requests, timeout, (), list)
 
 
-def failure_of(calls):
-    try:  # What `pytest.raises` returns would hold the calls in a cycle.
-        calls.result()
+def failure_of(wait):
+    try:  # What `pytest.raises` returns would hold the call in a cycle.
+        wait()
     except TritonError as error:
         return error.failure
-    pytest.fail("the calls succeeded")
+    pytest.fail("it succeeded")
 
 
 def test_the_answers_are_those_of_ordinary_calls_in_the_order_of_the_requests(channel):
@@ -55,13 +55,13 @@ def test_one_refused_request_fails_all_with_its_status_and_text(channel):
     good, bad = request(numbered(64)), request(numbered(64, at_0=REJECTS))
     with pytest.raises(grpc.RpcError) as ordinary:
         channel.unary_unary(INFER)(bad)
-    failure = failure_of(start(channel, [good, bad, good]))
+    failure = failure_of(start(channel, [good, bad, good]).result)
     assert (failure.status, failure.message) == (ordinary.value.code().name, ordinary.value.details())
 
 
 def test_the_timeout_ends_a_call(channel):
     calls = start(channel, [request(numbered(1), sleep=60)], timeout=0.5)
-    assert failure_of(calls).cause is Cause.TIMEOUT
+    assert failure_of(calls.result).cause is Cause.TIMEOUT
 
 
 def test_cancel_reaches_the_model(channel, journal):
@@ -69,7 +69,7 @@ def test_cancel_reaches_the_model(channel, journal):
     eventually(journal.calls)
     assert not calls.done()
     calls.cancel()
-    assert failure_of(calls) == CANCELED
+    assert failure_of(calls.result) == CANCELED
     eventually(lambda: '"canceled": true' in journal.path.read_text())
 
 
@@ -82,29 +82,9 @@ def test_cancel_after_the_end_keeps_the_answers(channel):
 
 def test_a_late_cancel_keeps_the_failure(channel):
     calls = start(channel, [request(numbered(64, at_0=REJECTS))])
-    failure = failure_of(calls)
+    failure = failure_of(calls.result)
     calls.cancel()
-    assert failure_of(calls) == failure != CANCELED
-
-
-def test_calls_go_through_an_interceptor_that_a_tracing_tool_has_added(triton, site, monkeypatch):
-    methods = []
-
-    class Recorder(grpc.UnaryUnaryClientInterceptor):
-        def intercept_unary_unary(self, continuation, details, message):
-            methods.append(details.method)
-            return continuation(details, message)
-
-    plain = grpc.insecure_channel
-    monkeypatch.setattr(
-        grpc, "insecure_channel", lambda *args: grpc.intercept_channel(plain(*args), Recorder())
-    )
-    transport = GrpcTransport(triton.url, triton.url, ModelSettings())
-    site.callback(transport.close)
-    x = numbered(128)
-    burst = InferRequest("double", "1", (), {}, inputs=[{"X": x}], batches=2)
-    np.testing.assert_array_equal(transport.infer(burst, 60).result().outputs["Y"], 2 * x)
-    assert methods == [INFER] * 2
+    assert failure_of(calls.result) == failure != CANCELED
 
 
 def test_closing_the_channel_fails_the_calls_in_flight_and_later_ones(channel, journal):
@@ -112,7 +92,7 @@ def test_closing_the_channel_fails_the_calls_in_flight_and_later_ones(channel, j
     eventually(journal.calls)
     channel.close()
     later = start(channel, [request(numbered(1))] * 2)
-    assert failure_of(in_flight) == failure_of(later) == CONNECTION_CLOSED
+    assert failure_of(in_flight.result) == failure_of(later.result) == CONNECTION_CLOSED
 
 
 def test_a_callback_that_raises_stops_neither_the_next_nor_the_channel(channel, caplog):
@@ -133,6 +113,86 @@ def test_ended_calls_leave_no_thread_and_no_cycle(channel, site, sleep, timeout)
     threads = set(threading.enumerate())
     calls = start(channel, [request(numbered(1), sleep=sleep)], timeout)
     calls.on_done(calls.done)  # As in a task, the callback leads back to the calls.
-    assert calls.result() if sleep < timeout else failure_of(calls).cause is Cause.TIMEOUT
+    assert calls.result() if sleep < timeout else failure_of(calls.result).cause is Cause.TIMEOUT
     calls = weakref.ref(calls)
     eventually(lambda: calls() is None and not set(threading.enumerate()) - threads)
+
+
+class Recorder(list, grpc.UnaryUnaryClientInterceptor, grpc.StreamStreamClientInterceptor):
+    def intercept_unary_unary(self, continuation, details, request):
+        self.append(details.method)
+        return continuation(details, request)
+
+    intercept_stream_stream = intercept_unary_unary
+
+
+def connect(site, monkeypatch, *interceptors):
+    """Adds the interceptors to the transport's channel, as a tracing tool does."""
+    plain = grpc.insecure_channel
+    monkeypatch.setattr(
+        grpc, "insecure_channel", lambda *args: grpc.intercept_channel(plain(*args), *interceptors)
+    )
+    transport = GrpcTransport(site.triton_url, site.triton_url, ModelSettings())
+    site.callback(transport.close)
+    return transport
+
+
+@pytest.fixture(params=["low-level", "intercepted"])
+def transport(request, site, monkeypatch):
+    return connect(site, monkeypatch, *[Recorder()] * (request.param == "intercepted"))
+
+
+def counting(transport, count, timeout=60, **parameters):
+    stream = transport.open_stream((), timeout)
+    stream.send(
+        InferRequest("counter", "1", (), parameters, inputs=[{"COUNT": np.array([[count]], np.int32)}])
+    )
+    return stream
+
+
+def next_token(stream):
+    return stream.receive().outputs["TOKEN"].item()
+
+
+def test_calls_and_streams_go_through_interceptors(site, monkeypatch):
+    transport, x = connect(site, monkeypatch, methods := Recorder()), numbered(128)
+    burst = InferRequest("double", "1", (), {}, inputs=[{"X": x}], batches=2)
+    np.testing.assert_array_equal(transport.infer(burst, 60).result().outputs["Y"], 2 * x)
+    counting(transport, 1).close()
+    assert methods == [INFER, INFER, INFER.replace("ModelInfer", "ModelStreamInfer")]
+
+
+def test_a_stream_gives_its_responses_in_order_and_leaves_no_thread_and_no_cycle(transport, site):
+    gc.disable()
+    site.callback(gc.enable)
+    threads, stream = set(threading.enumerate()), counting(transport, 200)
+    assert [next_token(stream) for _ in range(200)] == list(range(200))
+    stream.close()
+    assert failure_of(stream.receive) == STREAM_ENDED
+    stream = weakref.ref(stream)
+    eventually(lambda: stream() is None and not set(threading.enumerate()) - threads)
+
+
+def test_closing_a_stream_lets_the_model_finish(transport, journal):
+    counting(transport, 3, **journal.parameters(sleep=0.1)).close()
+    assert "canceled" not in journal.path.read_text()
+
+
+def test_the_timeout_ends_a_stream(transport):
+    assert failure_of(counting(transport, 1, timeout=0.5, sleep=2).receive).cause is Cause.TIMEOUT
+
+
+def test_canceling_a_stream_wakes_its_reader_and_reaches_the_model(transport, journal):
+    stream = counting(transport, 2, **journal.parameters(hold_while=str(journal.path)))
+    assert next_token(stream) == 0
+    threading.Timer(0.1, stream.cancel).start()
+    assert failure_of(stream.receive).cause in (Cause.BUSY, Cause.DECLINED)
+    eventually(lambda: '"canceled": true' in journal.path.read_text())
+
+
+def test_closing_the_channel_fails_the_open_streams_and_later_ones(site, monkeypatch, journal):
+    transport = connect(site, monkeypatch)
+    stream = counting(transport, 2, **journal.parameters(hold_while=str(journal.path)))
+    assert next_token(stream) == 0
+    transport.close()
+    assert failure_of(stream.receive) == failure_of(counting(transport, 1).receive) == CONNECTION_CLOSED

@@ -154,6 +154,7 @@ _OUT_OF_MEMORY = (
 
 
 CANCELED = Failure(Cause.BUSY, "the call was canceled")
+STREAM_ENDED = Failure(Cause.FAULT, "the stream ended before its last response")
 CONNECTION_CLOSED = Failure(Cause.OUTAGE, "the worker closed its connection, which was silent or out of use")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -14,14 +15,26 @@ from tritonclient.grpc import service_pb2, service_pb2_grpc
 from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.bursts import AllCalls, requests_in
 from tritonq_workers.triton.credentials import Credentials
-from tritonq_workers.triton.failures import CANCELED, CONNECTION_CLOSED, Cause, Failure, TritonError, classify
+from tritonq_workers.triton.failures import (
+    CANCELED,
+    CONNECTION_CLOSED,
+    STREAM_ENDED,
+    Failure,
+    TritonError,
+    classify,
+)
 from tritonq_workers.triton.grpc import wire
-from tritonq_workers.triton.grpc.internals import LowLevelCalls, is_intercepted, says_channel_closed
+from tritonq_workers.triton.grpc.internals import (
+    LowLevelCalls,
+    LowLevelStream,
+    is_intercepted,
+    says_channel_closed,
+)
 from tritonq_workers.triton.grpc.shared_memory import SharedMemoryCall
 from tritonq_workers.triton.grpc.slots import Slot
 from tritonq_workers.triton.inputs import RawInput, raw_inputs
 from tritonq_workers.triton.region import Region
-from tritonq_workers.triton.transport import Headers, InferRequest, InferResponse, Pending
+from tritonq_workers.triton.transport import Headers, InferRequest, InferResponse, Pending, Stream
 
 T = TypeVar("T")
 _SERVICE = "/inference.GRPCInferenceService/"
@@ -48,9 +61,13 @@ class GrpcTransport:
                 return SharedMemoryCall(calls, slot, partial(self._send_again, request, timeout, region))
         return self._send_plain(request, timeout, inputs)
 
-    def open_stream(self, headers: Headers, timeout: float) -> _Stream:
+    def open_stream(self, headers: Headers, timeout: float) -> Stream:
         # Errors come with no status code. The header triton_grpc_error adds one, but crashes Triton 2.51.
-        return _Stream(self._connection.stream, timeout, self._credentials.headers() + headers)
+        method, headers = self._connection.stream, self._credentials.headers() + headers
+        if not is_intercepted(method):
+            with contextlib.suppress(ValueError):  # The channel is closed, which `_Stream` then reports.
+                return LowLevelStream(method, timeout, headers)
+        return _Stream(method, timeout, headers)
 
     def manage(self, method: str, fields: Mapping[str, Any], timeout: float) -> _Pending:
         request = getattr(service_pb2, f"{method}Request")(**fields)
@@ -146,6 +163,8 @@ class _Pending:
 
 
 class _Stream:
+    """A stream through gRPC's public interface, for a channel with interceptors."""
+
     def __init__(self, method: Any, timeout: float, headers: Headers) -> None:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._rpc = _start(method, iter(self._requests.get, None), timeout, headers)
@@ -159,7 +178,7 @@ class _Stream:
                 return wire.decode_stream_response(data)
         except grpc.RpcError as error:
             raise _translated(error) from None
-        raise TritonError(Failure(Cause.FAULT, "the stream ended before its last response"))
+        raise TritonError(STREAM_ENDED)
 
     def cancel(self) -> None:
         self._rpc.cancel()
