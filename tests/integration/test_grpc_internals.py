@@ -17,7 +17,7 @@ from tests.waiting import eventually
 from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.failures import CANCELED, CONNECTION_CLOSED, STREAM_ENDED, Cause, TritonError
 from tritonq_workers.triton.grpc import wire
-from tritonq_workers.triton.grpc.internals import LowLevelCalls
+from tritonq_workers.triton.grpc.internals import LowLevelCalls, LowLevelStream
 from tritonq_workers.triton.grpc.transport import GrpcTransport
 from tritonq_workers.triton.transport import InferRequest
 
@@ -154,6 +154,12 @@ def next_token(stream):
     return stream.receive().outputs["TOKEN"].item()
 
 
+def test_a_plain_channel_gets_the_low_level_calls_and_streams(site, monkeypatch):
+    transport = connect(site, monkeypatch)
+    call = transport.infer(InferRequest("double", "1", (), {}, inputs=[{"X": numbered(1)}]), 60)
+    assert (type(call), type(transport.open_stream((), 60))) == (LowLevelCalls, LowLevelStream)
+
+
 def test_calls_and_streams_go_through_interceptors(site, monkeypatch):
     transport, x = connect(site, monkeypatch, methods := Recorder()), numbered(128)
     burst = InferRequest("double", "1", (), {}, inputs=[{"X": x}], batches=2)
@@ -174,7 +180,9 @@ def test_a_stream_gives_its_responses_in_order_and_leaves_no_thread_and_no_cycle
 
 
 def test_closing_a_stream_lets_the_model_finish(transport, journal):
-    counting(transport, 3, **journal.parameters(sleep=0.1)).close()
+    stream = counting(transport, 3, **journal.parameters(sleep=0.1))
+    stream.close()
+    assert failure_of(stream.receive) == STREAM_ENDED
     assert "canceled" not in journal.path.read_text()
 
 
@@ -186,13 +194,19 @@ def test_canceling_a_stream_wakes_its_reader_and_reaches_the_model(transport, jo
     stream = counting(transport, 2, **journal.parameters(hold_while=str(journal.path)))
     assert next_token(stream) == 0
     threading.Timer(0.1, stream.cancel).start()
-    assert failure_of(stream.receive).cause in (Cause.BUSY, Cause.DECLINED)
+    assert failure_of(stream.receive) == CANCELED
     eventually(lambda: '"canceled": true' in journal.path.read_text())
 
 
-def test_closing_the_channel_fails_the_open_streams_and_later_ones(site, monkeypatch, journal):
-    transport = connect(site, monkeypatch)
+def test_closing_the_channel_fails_the_open_streams_and_whatever_starts_later(transport, journal):
     stream = counting(transport, 2, **journal.parameters(hold_while=str(journal.path)))
     assert next_token(stream) == 0
     transport.close()
     assert failure_of(stream.receive) == failure_of(counting(transport, 1).receive) == CONNECTION_CLOSED
+    counting(transport, 1).close()
+    call = transport.infer(InferRequest("double", "1", (), {}, inputs=[{"X": numbered(1)}]), 60)
+    assert (
+        failure_of(call.result)
+        == failure_of(transport.manage("ServerLive", {}, 60).result)
+        == CONNECTION_CLOSED
+    )

@@ -44,7 +44,12 @@ class _StreamCall(Call):
         self._stream = self._open()
         replica.count_call(+1)
         self._thread = threading.Thread(target=self._run, name="tritonq-stream", daemon=True)
-        self._thread.start()
+        try:
+            self._thread.start()
+        except RuntimeError:  # The process has no threads left.
+            self._stream.cancel()
+            replica.count_call(-1)
+            raise
 
     def outcome(self) -> Answers | Failure:
         return self._outcome

@@ -39,8 +39,8 @@ def is_intercepted(method: object) -> bool:
     return not hasattr(method, "_managed_call")
 
 
-def says_channel_closed(error: ValueError) -> bool:
-    return "closed" in str(error)
+def says_channel_closed(error: BaseException | None) -> bool:
+    return isinstance(error, ValueError) and "closed" in str(error)
 
 
 class LowLevelCalls(Latch, Generic[T]):
@@ -135,7 +135,7 @@ class LowLevelStream:
         self._call = _start(method, time.time() + timeout, headers, batches, self._count_event)
 
     def send(self, request: InferRequest) -> None:
-        """If the stream has failed, the next `receive` says why."""
+        """Waits until gRPC has taken the request. If the stream has failed, the next `receive` says why."""
         self._operate(cygrpc.SendMessageOperation(wire.encode_request(request), _NO_FLAGS))
 
     def receive(self) -> InferResponse:
@@ -161,8 +161,8 @@ class LowLevelStream:
         return data
 
     def _operate(self, operation: object) -> None:
-        """Carries out an operation, unless the stream has ended."""
-        with self._lock:
+        """Starts an operation and waits for it, unless the stream has ended."""
+        with self._lock:  # If its event came before this count, gRPC's thread could end too early.
             if not self._call.operate((operation,), self._complete):
                 return
             self._events_due += 1

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import queue
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
@@ -10,7 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import grpc
-from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.grpc import service_pb2
 
 from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.bursts import AllCalls, requests_in
@@ -64,14 +63,18 @@ class GrpcTransport:
     def open_stream(self, headers: Headers, timeout: float) -> Stream:
         # Errors come with no status code. The header triton_grpc_error adds one, but crashes Triton 2.51.
         method, headers = self._connection.stream, self._credentials.headers() + headers
-        if not is_intercepted(method):
-            with contextlib.suppress(ValueError):  # The channel is closed, which `_Stream` then reports.
-                return LowLevelStream(method, timeout, headers)
-        return _Stream(method, timeout, headers)
+        try:
+            return (_Stream if is_intercepted(method) else LowLevelStream)(method, timeout, headers)
+        except ValueError as error:
+            if not says_channel_closed(error):
+                raise
+            return _Stream(method, timeout, headers)  # Its first `receive` reports the closed channel.
 
     def manage(self, method: str, fields: Mapping[str, Any], timeout: float) -> _Pending:
-        request = getattr(service_pb2, f"{method}Request")(**fields)
-        call = getattr(self._connection.stub, method).future
+        # With interceptors, Triton's generated stub crashes the process if the channel is closed.
+        request = getattr(service_pb2, f"{method}Request")(**fields).SerializeToString()
+        decode = getattr(service_pb2, f"{method}Response").FromString
+        call = self._connection.channel.unary_unary(_SERVICE + method, response_deserializer=decode).future
         return _Pending(_start(call, request, timeout, self._credentials.headers()))
 
     def reconnect(self) -> None:
@@ -112,8 +115,7 @@ class GrpcTransport:
 class _Connection:
     def __init__(self, channel: Any) -> None:
         self.channel = channel
-        self.stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
-        # These two take requests that are already serialized.
+        # These take requests that are already serialized.
         self.infer = channel.unary_unary(_SERVICE + "ModelInfer")
         self.stream = channel.stream_stream(_SERVICE + "ModelStreamInfer")
 
@@ -121,11 +123,13 @@ class _Connection:
 def _start(method: Any, request: Any, timeout: float, headers: Headers) -> Any:
     """Starts a call. If another thread has closed the channel, it returns one that has already failed."""
     try:
-        return method(request, timeout=timeout, metadata=headers)
+        rpc = method(request, timeout=timeout, metadata=headers)
     except ValueError as error:
         if not says_channel_closed(error):
             raise
         return _NeverSent()
+    # gRPC's interceptors return that error as a failed call.
+    return _NeverSent() if rpc.done() and says_channel_closed(rpc.exception()) else rpc
 
 
 class _NeverSent(Future[None]):
@@ -177,7 +181,8 @@ class _Stream:
             for data in self._rpc:
                 return wire.decode_stream_response(data)
         except grpc.RpcError as error:
-            raise _translated(error) from None
+            translated = _translated(error)
+            raise TritonError(CANCELED if self._rpc.cancelled() else translated.failure) from None
         raise TritonError(STREAM_ENDED)
 
     def cancel(self) -> None:

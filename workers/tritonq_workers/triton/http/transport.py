@@ -14,7 +14,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 from tritonq_workers.settings import ModelSettings
 from tritonq_workers.triton.bursts import AllCalls, joined, requests_in
 from tritonq_workers.triton.credentials import Credentials
-from tritonq_workers.triton.failures import Cause, Failure, TritonError, classify
+from tritonq_workers.triton.failures import CANCELED, Failure, TritonError, classify
 from tritonq_workers.triton.health import silence_seconds
 from tritonq_workers.triton.http import inference, management
 from tritonq_workers.triton.http.connections import TIMED_OUT, Connections
@@ -106,7 +106,7 @@ class _Pending(Generic[T]):
         try:
             answer = self._future.result()
         except CancelledError:
-            answer = Failure(Cause.BUSY, "the call was canceled")
+            answer = CANCELED
         if isinstance(answer, Failure):
             raise TritonError(answer)
         return self._decode(answer)
