@@ -98,7 +98,7 @@ class GrpcTransport:
     ) -> Pending[InferResponse]:
         if request.batches == 1:
             messages = [wire.encode_request(request, inputs)]
-        else:  # All are encoded first, because each copy would push gRPC's code out of the CPU's cache.
+        else:
             messages = [wire.encode_request(each) for each in requests_in(request)]
         return self._send(request, messages, timeout, wire.decode_responses)
 
