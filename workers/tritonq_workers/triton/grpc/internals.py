@@ -46,7 +46,7 @@ def says_channel_closed(error: BaseException | None) -> bool:
 class LowLevelCalls(Latch, Generic[T]):
     """Makes a unary call for each request, and ends when all have. It fails if any does.
 
-    It goes without gRPC's futures, which take about a tenth of the worker's CPU on a fast model.
+    It bypasses gRPC's futures, which would take about a tenth of the worker's CPU on a fast model.
     """
 
     def __init__(
@@ -60,19 +60,18 @@ class LowLevelCalls(Latch, Generic[T]):
         """`decode` gets the answers in the order of their requests."""
         super().__init__()
         self._decode, self._calls_left = decode, count(len(requests) - 1, -1)
-        self._channel_closed = False
         deadline = time.time() + timeout
         try:
             self._calls = [_Call(method, each, deadline, headers, self._count_end) for each in requests]
         except ValueError as error:
             if not says_channel_closed(error):
                 raise
-            self._calls, self._channel_closed = [], True  # Closing it has canceled the earlier calls.
+            self._calls = []  # Closing the channel has canceled those that had started.
             self._end()
 
     def result(self) -> T:
         self._wait()
-        if self._channel_closed:
+        if not self._calls:
             raise TritonError(CONNECTION_CLOSED)
         for call in self._calls:
             if failure := call.failure():
@@ -120,7 +119,7 @@ class _Call:
 class LowLevelStream:
     """A stream that one thread sends on and receives from, and that any thread may cancel.
 
-    gRPC's own streams start a thread each, and both that and the reader wake ten times a second to poll.
+    It needs no extra thread and never polls. A stream from gRPC's public interface does both.
     """
 
     def __init__(self, method: grpc.StreamStreamMultiCallable, timeout: float, headers: Headers) -> None:

@@ -51,8 +51,9 @@ class GrpcTransport:
         """The model versions that have given an output of another size than they declare."""
 
     def infer(self, request: InferRequest, timeout: float) -> Pending[InferResponse]:
-        inputs = raw_inputs(request)
+        inputs = None
         if region := self.region:
+            inputs = raw_inputs(request)
             outputs = not request.class_count and (request.model, request.version) not in self._unsized
             if filled := Slot.fill(region, request, inputs, outputs=outputs):
                 slot, messages = filled
@@ -94,7 +95,7 @@ class GrpcTransport:
         return LowLevelCalls(method, messages, timeout, headers, decode)
 
     def _send_plain(
-        self, request: InferRequest, timeout: float, inputs: list[RawInput]
+        self, request: InferRequest, timeout: float, inputs: list[RawInput] | None = None
     ) -> Pending[InferResponse]:
         if request.batches == 1:
             messages = [wire.encode_request(request, inputs)]
@@ -109,7 +110,7 @@ class GrpcTransport:
             self._unsized.add((request.model, request.version))
         elif self.region is region:
             self.region = None
-        return self._send_plain(request, timeout, raw_inputs(request))
+        return self._send_plain(request, timeout)
 
 
 class _Connection:
