@@ -2,7 +2,8 @@
 
 Parameters: `journal` (a file that gets a line for each call), `sleep` and `sleep_per_row` (seconds),
 `fail_first` (calls in the journal), `fail_while` (a file), `most_rows` (out of memory above it),
-`widen` (repeats each output row), `drop_row` (answers with a row too few).
+`widen` (repeats each output row), `drop_row` (answers with a row too few),
+`hold_while` (a file; the answer waits until it is gone).
 """
 
 import json
@@ -30,6 +31,8 @@ class TritonPythonModel:
         firsts = x[:, 0] if x.size else x.reshape(-1)
         calls = note(told, rows=firsts.tolist(), requests=batched_with)
 
+        while "hold_while" in told and Path(told["hold_while"]).exists():
+            time.sleep(0.01)
         wake_at = time.monotonic() + told.get("sleep", 0) + told.get("sleep_per_row", 0) * len(x)
         while (left := wake_at - time.monotonic()) > 0:
             if left > 0.05 and request.is_cancelled():
