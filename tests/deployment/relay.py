@@ -18,6 +18,9 @@ class Relay:
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         for each in [self._listener, *self._sockets]:
             with each, suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
@@ -30,7 +33,11 @@ class Relay:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(("127.0.0.1", self._port))
+                try:
+                    server = socket.create_connection(("127.0.0.1", self._port))
+                except ConnectionError:  # The server is down, and may come back.
+                    client.close()
+                    continue
                 self._sockets += [client, server]
                 for ends in ((client, server, self.sent), (server, client, bytearray())):
                     threading.Thread(target=self._pass_on, args=ends, daemon=True).start()

@@ -3,11 +3,12 @@
 import socket
 import threading
 import time
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
+from tests.deployment.relay import Relay
 from tests.rows import assert_doubled
 from tests.waiting import eventually
 from tritonq import Client, StoreUnavailable
@@ -16,34 +17,16 @@ from tritonq.store import connection, payloads
 TIMEOUT = 0.5
 
 
-class SlowLink(ExitStack):
+class SlowLink(Relay):
     """Relays at a fixed rate in each direction, and buffers little. It stalls after `most_bytes` in all."""
 
     def __init__(self, port, bytes_per_second, most_bytes=float("inf")):
-        super().__init__()
-        self._port, self._rate, self._most_bytes, self.passed = port, bytes_per_second, most_bytes, 0
-        self._listener = self._own(socket.create_server(("127.0.0.1", 0)))
+        super().__init__(port)
+        self._rate, self._most_bytes, self.passed = bytes_per_second, most_bytes, 0
         self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
+        self.redis_url = f"redis://{self.url}"
 
-    def _own(self, sock):
-        def shut_down():
-            with sock, suppress(OSError):
-                sock.shutdown(socket.SHUT_RDWR)
-
-        self.callback(shut_down)
-        return sock
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                client = self._own(self._listener.accept()[0])
-                server = self._own(socket.create_connection(("127.0.0.1", self._port)))
-                for ends in ((client, server), (server, client)):
-                    threading.Thread(target=self._pass_on, args=ends, daemon=True).start()
-
-    def _pass_on(self, source, target):
+    def _pass_on(self, source, target, _):
         with suppress(OSError):
             while (data := source.recv(1 << 16)) and self.passed < self._most_bytes:
                 self.passed += len(data)
@@ -58,7 +41,7 @@ def behind(site, redis_server, monkeypatch):
 
     def connect(*args):
         link = site.enter_context(SlowLink(redis_server.port, *args))
-        return link, site.enter_context(Client(link.url, namespace=site.namespace, redis_patience=0.1))
+        return link, site.enter_context(Client(link.redis_url, namespace=site.namespace, redis_patience=0.1))
 
     return connect
 
