@@ -36,7 +36,7 @@ def served(tmp_path_factory, triton):
         settings = {"webhooks_secret": SECRET, "webhooks_allow": "127.0.0.1", "backoff_base": 0.001}
         site.running_worker = site.worker(lease_seconds=3, models={"scaled": SCALED}, **settings)
         site.direct, site.keys = site.client(), site.raw()
-        for model in ("double", "puppet", "counter", "whole", "plus_one", "scaled"):
+        for model in ("double", "puppet", "batcher", "counter", "whole", "plus_one", "scaled"):
             eventually(lambda model=model: "max_batch_size" in catalog_entry(site, model))
         yield site
 
@@ -165,13 +165,15 @@ def test_a_submit_turns_a_draft_into_a_job_that_is_counted_and_lasts(site, begin
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["interrupted", "killed"])
 def test_a_producer_that_stops_part_way_leaves_no_job_and_no_key(site, valve, journal, how):
     # A killed producer's keys must expire, and an interrupted one must remove them well before they would.
+    # No other test here uses this model. One that has been quick gets many calls at once, and Triton would
+    # still be running those of the first producer when the second one's upload expires.
     code = f"""
 import signal, sys, numpy, tritonq
 from tritonq.store import jobs, payloads
 signal.signal(signal.SIGINT, signal.default_int_handler)
 payloads._SLOWEST_BYTES_PER_MS = 10**6
 jobs.UPLOAD_TTL_MS = payloads.UPLOAD_TTL_MS = {4_000 if how == signal.SIGKILL else 600_000}
-tritonq.Client().submit("double", numpy.ones((50_000, 128), "f"), parameters={journal.parameters(sleep=0.05)},
+tritonq.Client().submit("batcher", numpy.ones({X.shape}, "f"), parameters={journal.parameters(sleep=0.1)},
                         idempotency_key="one", webhook=sys.argv[1])
 """
     ended, environ = ended_jobs(site), site.environ(redis_url=valve.redis_url)
@@ -187,7 +189,7 @@ tritonq.Client().submit("double", numpy.ones((50_000, 128), "f"), parameters={jo
         eventually(lambda: not keys_of_jobs(site) and not site.lasting_keys())
         assert not receiver.posts
     assert ended_jobs(site) == ended
-    assert len(journal.rows()) < 16_000
+    assert len(journal.rows()) < EARLY_ROWS
 
 
 def test_a_failure_during_the_upload_is_told_after_the_submit(site, begin, valve):
