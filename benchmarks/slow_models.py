@@ -23,7 +23,7 @@ def self_batching(rig):
         Figure(work, "tritonq", [len(x) / each for each in times["tritonq"]], "rows/s"),
         Figure(work, "direct", [len(x) / each for each in times["direct"]], "rows/s", note="window 64"),
         Figure(work, "tritonq / direct at 64 in flight", speedups, "x", at_least=0.8, aim=0.95),
-        Figure(work, "the same, first round on a new worker", speedups[:1], "x"),
+        Figure(work, "the same, first round on a new worker", speedups[:1], "x", at_least=0.8, aim=0.95),
     ]
 
 

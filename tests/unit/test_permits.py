@@ -1,10 +1,12 @@
 """The rules for permits, run against simple models of how latency grows with the calls in flight."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 
 from tritonq_workers.execution.bursts import largest_burst
+from tritonq_workers.execution.load import ModelLoad
 from tritonq_workers.planning import limits
 from tritonq_workers.planning.limits import Measurement, permit_range
 from tritonq_workers.planning.spec import ModelSpec
@@ -52,6 +54,17 @@ def test_a_distant_triton_gets_enough_calls_to_fill_the_link():
 
 def test_permits_that_are_not_used_do_not_grow():
     assert settled_limit(0.001, 1, FEWEST, crowded=False) == FEWEST
+
+
+@pytest.mark.parametrize(
+    ("last_step", "calls"),
+    [((0, 0), 6), ((12, 47), 24), ((12, 12), 6), ((12, 5), 6), ((3, 12), 6), ((300, 1025), 6)],
+    ids=["not measured", "grown", "kept", "lowered", "grown before the claim", "forgotten since"],
+)
+def test_the_next_slice_is_sized_for_permits_that_grew_after_the_claim(last_step, calls):
+    load = ModelLoad(SPEC)
+    load.last_step = last_step
+    assert load.calls_after(SimpleNamespace(limit=12, calls=6)) == calls
 
 
 def test_calls_that_near_request_timeout_get_no_company():

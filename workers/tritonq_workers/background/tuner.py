@@ -42,6 +42,7 @@ class Tuner:
             load.smallest_cost = limits.next_smallest_cost(
                 load.smallest_cost, seen, wanted, spec.max_batch_size, settings.request_timeout
             )
+        load.last_step = seen.limit, wanted
         if max(wanted, seen.limit) > fewest:
             set_limit(self._runtime.redis, model, wanted, measured_at=seen.limit)
 

@@ -16,6 +16,8 @@ class ModelLoad:
         self.spec = spec
         self.smallest_cost = 1.0
         """The least part of a permit that one request takes."""
+        self.last_step = (0, 0)
+        """The number of permits that the tuner last measured, and the number that it then wanted."""
         self.refused: Claim | None = None
         """A task for which Triton has had no room, since the tuner last looked."""
         self.burst_failed_at = -math.inf
@@ -30,6 +32,11 @@ class ModelLoad:
         fill_ms = int(min(_LONGEST_FILL_MS, quarter_ms))
         rounds = 1 if self.is_slow else max(1, int(SEND_FOR_SECONDS / self.latency))
         return ClaimHints(shares_requests and not apart, self.smallest_cost, fill_ms, rounds)
+
+    def calls_after(self, claim: Claim) -> int:
+        """Returns how many calls the next task can expect, since the permits may have grown after `claim`."""
+        measured, wanted = self.last_step
+        return math.ceil(claim.calls * wanted / measured) if claim.limit == measured < wanted else claim.calls
 
     @property
     def is_slow(self) -> bool:

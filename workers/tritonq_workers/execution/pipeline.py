@@ -108,7 +108,8 @@ class Pipeline:
         if others or (chunk_rows := self._context.planner.typical_chunk_rows(job)) is None:
             return None
         speed = self._rows_answered / (self._clock() - self._started_at)
-        return slice_rows(speed, job.row_bytes, chunk_rows, self._context.claim.calls, most_bytes)
+        calls = self._in_flight.load.calls_after(self._context.claim)
+        return slice_rows(speed, job.row_bytes, chunk_rows, calls, most_bytes)
 
     def _handle(self, result: CallResult | None) -> None:
         if result is None:
