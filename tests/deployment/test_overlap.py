@@ -165,8 +165,8 @@ def test_a_submit_turns_a_draft_into_a_job_that_is_counted_and_lasts(site, begin
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["interrupted", "killed"])
 def test_a_producer_that_stops_part_way_leaves_no_job_and_no_key(site, valve, journal, how):
     # A killed producer's keys must expire, and an interrupted one must remove them well before they would.
-    # No other test here uses this model. One that has been quick gets many calls at once, and Triton would
-    # still be running those of the first producer when the second one's upload expires.
+    # This test has its own model. After the other tests' quick calls, a model gets long bursts, and a burst
+    # of slow calls could outlast the upload.
     code = f"""
 import signal, sys, numpy, tritonq
 from tritonq.store import jobs, payloads

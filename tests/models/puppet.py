@@ -29,7 +29,11 @@ class TritonPythonModel:
         x = pb.get_input_tensor_by_name(request, "X").as_numpy()
         told = json.loads(request.parameters())
         firsts = x[:, 0] if x.size else x.reshape(-1)
+        # Triton passes on calls that were canceled in its queue. Slow ones would hold up the next test.
+        was_canceled = told.keys() & {"sleep", "sleep_per_row"} and request.is_cancelled()
         calls = note(told, rows=firsts.tolist(), requests=batched_with)
+        if was_canceled:
+            return refusal("canceled", pb.TritonError.CANCELLED)
 
         while "hold_while" in told and Path(told["hold_while"]).exists():
             time.sleep(0.01)
