@@ -4,7 +4,7 @@ import asyncio
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 
 @contextmanager
@@ -23,8 +23,9 @@ async def _delay(reader, writer, seconds):
     loop, on_the_way = asyncio.get_running_loop(), asyncio.Queue()
 
     async def receive():
-        while data := await reader.read(1 << 20):
-            on_the_way.put_nowait((loop.time() + seconds, data))
+        with suppress(ConnectionError):
+            while data := await reader.read(1 << 20):
+                on_the_way.put_nowait((loop.time() + seconds, data))
         on_the_way.put_nowait(None)
 
     receiving = asyncio.create_task(receive())

@@ -48,4 +48,5 @@ class Relay:
                 record += data
                 if source not in self._silenced:
                     target.sendall(data)
+        with suppress(OSError):
             target.shutdown(socket.SHUT_WR)
