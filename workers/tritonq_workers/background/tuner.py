@@ -24,6 +24,7 @@ class Tuner:
         for (model, _), load in list(self._runtime.loads.items()):
             if claim := load.refused:
                 load.refused, load.smallest_cost = None, min(1, 2 * claim.cost)
+                load.last_step = claim.limit, claim.limit // 2
                 self._refused_at[model] = self._runtime.clock()
                 set_limit(self._runtime.redis, model, claim.limit // 2, measured_at=claim.limit)
             elif load.has_answers:

@@ -34,7 +34,7 @@ class ModelLoad:
         return ClaimHints(shares_requests and not apart, self.smallest_cost, fill_ms, rounds)
 
     def calls_after(self, claim: Claim) -> int:
-        """Returns how many calls the next task can expect, since the permits may have grown after `claim`."""
+        """Returns the claim's calls, scaled up if the tuner has raised the permits after that claim."""
         measured, wanted = self.last_step
         return math.ceil(claim.calls * wanted / measured) if claim.limit == measured < wanted else claim.calls
 
