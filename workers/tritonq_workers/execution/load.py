@@ -17,7 +17,7 @@ class ModelLoad:
         self.smallest_cost = 1.0
         """The least part of a permit that one request takes."""
         self.last_step = (0, 0)
-        """The number of permits that the tuner last measured, and the number that it then wanted."""
+        """The model's number of permits before and after the tuner's last decision."""
         self.refused: Claim | None = None
         """A task for which Triton has had no room, since the tuner last looked."""
         self.burst_failed_at = -math.inf
@@ -35,8 +35,8 @@ class ModelLoad:
 
     def calls_after(self, claim: Claim) -> int:
         """Returns the claim's calls, scaled up if the tuner has raised the permits after that claim."""
-        measured, wanted = self.last_step
-        return math.ceil(claim.calls * wanted / measured) if claim.limit == measured < wanted else claim.calls
+        before, after = self.last_step
+        return math.ceil(claim.calls * after / before) if claim.limit == before < after else claim.calls
 
     @property
     def is_slow(self) -> bool:
