@@ -2,6 +2,7 @@
 -- Arguments and reply: as for `submit.lua`, with one job and no blob.
 local admission = require 'admission'
 local new_jobs = require 'new_jobs'
+local objects = require 'objects'
 local records = require 'records'
 local script = require 'script'
 local uploads = require 'uploads'
@@ -16,6 +17,7 @@ if answer then
 end
 
 redis.call('PERSIST', script.key('input', new.id))
+if script.args.common.payload then objects.keep_listed(script.args.common.payload, new.id) end
 new_jobs.take_idempotency_key(new)
 local draft = records.find(new.id)
 if draft then

@@ -4,6 +4,7 @@
 --
 -- A log entry is 'attempt,number of the row's previous entry,piece'. A new attempt empties the old one's entries.
 -- Each entry has a stamp. If Redis loses the entry and its number is used again, readers see another stamp.
+local objects = require 'objects'
 local progress = require 'progress'
 local records = require 'records'
 local script = require 'script'
@@ -38,6 +39,7 @@ local function append(job, piece)
   job.responses = row.last + 1
   local stamp = script.time[2]
   redis.call('HSET', output, 'response:' .. row.last, entry, 'stamp:' .. row.last, stamp, field, cjson.encode(row))
+  objects.note_output(job.payload, job.id, script.blob(piece.blob))
   progress.set_running(task, job)
   records.save(job)
   records.announce(job)

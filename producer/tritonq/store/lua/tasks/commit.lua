@@ -4,6 +4,7 @@
 --   pieces: all other output, with job, blocks and blob. A piece without a blob is too large for Lua, and
 --     was written to its place earlier in this transaction.
 -- Returns the ids of the pieces' jobs that want no more results, or false if the lease is lost.
+local objects = require 'objects'
 local progress = require 'progress'
 local records = require 'records'
 local script = require 'script'
@@ -26,7 +27,10 @@ local function store_results(rows)
   for _, job in ipairs(records.find_groups(rows.ids)) do
     if accepting_job(job.id, rows) and #job.done == 0 then
       local results = {}
-      for i, id in ipairs(job.ids) do results[i] = by_id[id] end
+      for i, id in ipairs(job.ids) do
+        results[i] = by_id[id]
+        objects.note_output(job.payload, id, results[i])
+      end
       job.small_result = true
       progress.mark_done(task, job, rows)
       records.set_each('result', job.ids, results, job.expires_at)
@@ -40,7 +44,10 @@ local function store_piece(piece)
   local output, job = script.key('output', piece.job), accepting_job(piece.job, piece)
   if not job then ended[#ended + 1] = piece.job end
   if job and not spans.overlap(job.done, piece.start, piece.stop) then
-    if piece.blob then redis.call('HSET', output, 'piece:' .. piece.start, script.blob(piece.blob)) end
+    if piece.blob then
+      redis.call('HSET', output, 'piece:' .. piece.start, script.blob(piece.blob))
+      objects.note_output(job.payload, job.id, script.blob(piece.blob))
+    end
     redis.call('HSET', output, 'stop:' .. piece.start, piece.stop)
     progress.mark_done(task, job, piece)
   elseif not piece.blob and redis.call('HEXISTS', output, 'stop:' .. piece.start) == 0 then
